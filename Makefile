@@ -1,0 +1,62 @@
+# `make` builds the library and the program and installs nothing. `make demo` and `make test` first install what they
+# lack; see scripts/setup.sh.
+
+VERSION := 0.1.0
+BUILD ?= build
+CFLAGS ?= -O2 -g
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+
+CUDA_INCLUDE ?= $(patsubst %/cuda.h,%,$(firstword $(wildcard $(addsuffix /include/cuda.h,\
+    $(CUDA_HOME) $(CUDA_PATH) $(patsubst %/bin/nvcc,%,$(shell command -v nvcc)) /usr/local/cuda /usr build/cuda))))
+CUDA_FLAGS = $(if $(CUDA_INCLUDE),$(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_INCLUDE))),\
+    $(error cuda.h was not found: set CUDA_HOME, or run `make setup` to fetch it))
+
+WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wno-format-nonliteral -Wno-missing-field-initializers
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE -Iinclude
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP
+
+LIBRARY_SOURCES := $(wildcard interpose/*/*.c interpose/*/*.S)
+LIBRARY_FLAGS = -Iinterpose $(CUDA_FLAGS) -fPIC -fvisibility=hidden
+PROGRAM_SOURCES := $(wildcard tools/*.c tools/*/*.c tools/*/*/*.c)
+PROGRAM_FLAGS := -Itools -DCUDASPY_VERSION='"$(VERSION)"'
+PROGRAM_LIBRARIES := -ldw -lelf -ljson-c -lz -l:libstdc++.so.6 -ldl -lm
+
+objects = $(patsubst %,$(BUILD)/objects/%.o,$(basename $(1)))
+
+.PHONY: all clean setup
+.DELETE_ON_ERROR:
+
+all: $(BUILD)/libcudaspy.so $(BUILD)/cudaspy
+
+# The unwinder is libgcc's, linked in and hidden: an exported _Unwind_* would break C++ in the program.
+$(BUILD)/libcudaspy.so: $(call objects,$(LIBRARY_SOURCES)) interpose/exports.map
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -static-libgcc -o $@ $(filter %.o,$^) -ldl -pthread \
+	    -Wl,-soname,libcudaspy.so,--version-script=interpose/exports.map,--exclude-libs,ALL,-z,nodelete,-z,now
+
+$(BUILD)/cudaspy: $(call objects,$(PROGRAM_SOURCES))
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(PROGRAM_LIBRARIES)
+
+$(BUILD)/objects/interpose/%.o: interpose/%.c
+	@mkdir -p $(@D)
+	$(COMPILE) $(LIBRARY_FLAGS) -c -o $@ $<
+
+$(BUILD)/objects/interpose/%.o: interpose/%.S
+	@mkdir -p $(@D)
+	$(CC) -c -o $@ $<
+
+$(BUILD)/objects/tools/%.o: tools/%.c
+	@mkdir -p $(@D)
+	$(COMPILE) $(PROGRAM_FLAGS) -c -o $@ $<
+
+$(BUILD)/objects/tools/render/html.o: $(wildcard tools/render/page/*)
+
+setup:
+	@scripts/setup.sh build
+
+clean:
+	rm -rf $(filter-out build/cuda,$(wildcard $(BUILD)/*))
+
+include tests/tests.mk
+
+-include $(shell find $(BUILD)/objects -name '*.d' 2>/dev/null)

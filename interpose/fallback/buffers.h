@@ -1,0 +1,51 @@
+/* The buffers that fallbacks have built, and the host memory that they pin. These call the driver: do not hold the
+ * recorder's lock. */
+#ifndef FALLBACK_BUFFERS_H
+#define FALLBACK_BUFFERS_H
+
+#include <stdatomic.h>
+
+#include "system/driver.h"
+
+struct buffer {
+    uint64_t address, bytes, reserved_bytes;
+    uint64_t mapped_bytes; /* from the start; less than `bytes` if truncated */
+    uint64_t host_bytes;
+    CUcontext context; /* NULL for the program's own mapping of a rescued handle, which it also unmaps itself */
+    unsigned device;
+};
+
+extern atomic_size_t buffers_count;
+
+/* All that an unused fallback costs. */
+static inline bool buffers_exist(void) {
+    return atomic_load_explicit(&buffers_count, memory_order_relaxed) > 0;
+}
+
+/* Gives the device and its peers access, if the buffer is ours, and lists it. */
+bool buffers_add(const struct buffer *buffer);
+
+/* The buffer that holds this address. */
+bool buffers_find(uint64_t address, struct buffer *buffer);
+
+/* Unlists the buffer that starts at this address, if it is ours (or, with `ours` false, if it is not). */
+bool buffers_take(uint64_t address, bool ours, struct buffer *buffer);
+
+/* Gives back all that an unlisted buffer has. */
+void buffers_dismantle(const struct buffer *buffer);
+
+/* Waits for the work in the buffer's context, as cuMemFree does, then dismantles it. Returns that work's error. */
+CUresult buffers_free(const struct buffer *buffer);
+
+/* The driver frees a context's linear memory with it, but knows ours as something else. */
+void buffers_free_context(CUcontext context, bool context_is_alive);
+
+/* `peer` has been given access to `owner`'s memory. */
+void buffers_share(unsigned owner, unsigned peer);
+
+/* Host memory that may still be pinned. */
+uint64_t buffers_host_room_bytes(void);
+bool buffers_pin_host(uint64_t bytes);
+void buffers_unpin_host(uint64_t bytes);
+
+#endif

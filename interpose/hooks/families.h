@@ -1,0 +1,96 @@
+/* The handlers that the table's rows name, by the file that holds them. */
+#ifndef HOOKS_FAMILIES_H
+#define HOOKS_FAMILIES_H
+
+#include "hooks/hook.h"
+
+/* resolver.c. `resolver` is either variant. */
+CUresult resolver_answered(CUresult result, void *resolver, const char *name, void **out, int version,
+                           cuuint64_t flags);
+
+/* linear.c */
+CUresult linear_allocate(struct hook_call *call, CUresult (*real)(CUdeviceptr *, size_t), CUdeviceptr *out,
+                         size_t bytes);
+CUresult linear_allocate_pitched(struct hook_call *call,
+                                 CUresult (*real)(CUdeviceptr *, size_t *, size_t, size_t, unsigned), CUdeviceptr *out,
+                                 size_t *pitch, size_t width, size_t height, unsigned element);
+CUresult linear_free(struct hook_call *call, CUresult (*real)(CUdeviceptr), CUdeviceptr address);
+CUresult linear_exported(struct hook_call *call, CUresult result, CUdeviceptr address);
+CUresult linear_imported(struct hook_call *call, CUresult result, const CUdeviceptr *out);
+
+/* query.c */
+CUresult query_memory(struct hook_call *call, CUresult (*real)(size_t *, size_t *), size_t *free_bytes,
+                      size_t *total_bytes);
+CUresult query_total(CUresult result, size_t *bytes);
+CUresult query_range(CUresult result, CUdeviceptr *base, size_t *bytes, CUdeviceptr address);
+CUresult query_pointer(CUresult result, unsigned count, const CUpointer_attribute *keys, void *const *out,
+                       CUdeviceptr address, bool alone);
+
+/* pool.c. `pool` is NULL for the current pool of the stream's device. */
+struct attempt pool_allocating(struct hook_call *call, CUmemoryPool pool, uint64_t bytes, CUstream stream);
+void pool_allocated(struct hook_call *call, const struct attempt *attempt, CUdeviceptr address);
+CUresult pool_free(struct hook_call *call, CUresult (*real)(CUdeviceptr, CUstream), CUdeviceptr address,
+                   CUstream stream);
+CUresult pool_created(struct hook_call *call, CUresult result, const CUmemoryPool *out,
+                      const CUmemPoolProps *properties);
+CUresult pool_trimmed(struct hook_call *call, CUresult result, CUmemoryPool pool, size_t bytes);
+
+#define ALLOCATING_IN_STREAM(pool, forward)                                  \
+    __extension__({                                                          \
+        struct attempt attempt = pool_allocating(call, pool, bytes, stream); \
+        while (attempt_next(&attempt))                                       \
+            attempt.result = (forward);                                      \
+        if (attempt.result == CUDA_SUCCESS && out && *out)                   \
+            pool_allocated(call, &attempt, *out);                            \
+        attempt.result;                                                      \
+    })
+
+/* vmm.c */
+CUresult vmm_create(struct hook_call *call,
+                    CUresult (*real)(CUmemGenericAllocationHandle *, size_t, const CUmemAllocationProp *,
+                                     unsigned long long),
+                    CUmemGenericAllocationHandle *out, size_t bytes, const CUmemAllocationProp *properties,
+                    unsigned long long flags);
+CUresult vmm_release(struct hook_call *call, CUresult (*real)(CUmemGenericAllocationHandle),
+                     CUmemGenericAllocationHandle handle);
+CUresult vmm_mapped(struct hook_call *call, CUresult result, CUdeviceptr address, size_t bytes,
+                    CUmemGenericAllocationHandle handle);
+CUresult vmm_unmap(struct hook_call *call, CUresult (*real)(CUdeviceptr, size_t), CUdeviceptr address, size_t bytes);
+CUresult vmm_reserved(struct hook_call *call, CUresult result, const CUdeviceptr *out, size_t bytes);
+CUresult vmm_retained(CUresult result, const CUmemGenericAllocationHandle *out);
+CUresult vmm_imported(struct hook_call *call, CUresult result, const CUmemGenericAllocationHandle *out);
+
+/* graph.c */
+CUresult graph_capture_began(CUresult result);
+CUresult graph_capture_ended(CUresult result);
+void graph_node_made(struct hook_call *call, CUdeviceptr address, uint64_t bytes);
+CUresult graph_node_added(struct hook_call *call, CUresult result, const CUDA_MEM_ALLOC_NODE_PARAMS *node);
+CUresult graph_instantiated(struct hook_call *call, CUresult result, const CUgraphExec *out, CUgraph graph);
+CUresult graph_ran(struct hook_call *call, CUresult result, CUgraphExec graph, bool launched);
+void graph_destroying(CUgraphExec graph);
+CUresult graph_trimmed(struct hook_call *call, CUresult result, CUdevice device);
+
+/* array.c. Sizes are of the elements alone; the driver's tiling adds a little. */
+uint64_t array_bytes(const CUDA_ARRAY_DESCRIPTOR *shape);
+uint64_t array_levels_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels);
+
+/* context.c */
+CUresult context_initialised(struct hook_call *call, CUresult result);
+CUresult context_created(struct hook_call *call, CUresult result, const CUcontext *out, CUdevice device, bool primary);
+void context_destroying(struct hook_call *call, CUcontext context);
+void context_resetting(struct hook_call *call, CUdevice device);
+CUresult context_released(struct hook_call *call, CUresult result, CUdevice device);
+CUresult context_peered(struct hook_call *call, CUresult result, CUcontext owner);
+/* CUDASPY_NO_DEVICE if the context is not known. */
+unsigned context_device(CUcontext context);
+
+/* code.c */
+void code_loading(struct hook_call *call);
+void code_loading_once(struct hook_call *call, const void *handle);
+CUresult code_loaded(struct hook_call *call, CUresult result);
+CUresult code_launched(struct hook_call *call, CUfunction kernel, CUresult result);
+CUresult code_limited(struct hook_call *call, CUresult result, CUlimit limit, size_t value);
+/* Code is loaded, and paid for, again in each context. */
+void code_forget_handles(void);
+
+#endif

@@ -1,0 +1,88 @@
+/* dlsym and dlclose. Every CUDA runtime, static or shared, reaches the driver through dlsym. */
+#include <dlfcn.h>
+#include <errno.h>
+
+#include "common/codec.h"
+#include "hooks/entry.h"
+#include "hooks/runtime.h"
+#include "record/record.h"
+#include "system/loader.h"
+
+/* Not strcmp: a sanitizer looks that up through us before it is ready to be called. */
+BEFORE_SANITIZERS static struct entry *find_among(struct entry *const *entries, const char *symbol) {
+    for (; *entries; entries++) {
+        const volatile char *ours = (*entries)->symbol, *theirs = symbol;
+        while (*ours && *ours == *theirs)
+            ours++, theirs++;
+        if (*ours == *theirs)
+            return *entries;
+    }
+    return NULL;
+}
+
+BEFORE_SANITIZERS static struct entry *find_entry(const char *symbol) {
+    if (!symbol || symbol[0] != 'c' || symbol[1] != 'u')
+        return NULL;
+    struct entry *entry = find_among(driver_entries, symbol);
+    return entry ? entry : find_among(runtime_entries, symbol);
+}
+
+void *entry_stand_in(struct entry *entry, void *real) {
+    if (!real || loader_is_ours(real))
+        return real;
+    for (size_t index = 0; index < STAND_INS; index++) {
+        void *holder = NULL;
+        if (atomic_compare_exchange_strong(&entry->reals[index], &holder, real) || holder == real)
+            return entry->stand_ins[index];
+    }
+    /* A runtime call that is missed still shows at the driver. */
+    if (entry->version && record_started())
+        record_write(&(struct cudaspy_record){
+            CUDASPY_GAP, .gap = {text_of("a driver call has too many different addresses; some calls were not seen")}});
+    return real;
+}
+
+/* Our export must not look like CUDA in a process that has none. */
+static bool is_phantom(struct entry *entry, void *found) {
+    return loader_is_ours(found) && !entry->find_next(entry);
+}
+
+/* Fails as the program's lookup would have, dlerror included. */
+static void *look_past_us(void *handle, const char *symbol) {
+    (void)handle;
+    void *volatile found = loader_dlsym()(RTLD_NEXT, symbol); /* volatile: a tail call would change the caller */
+    return found;
+}
+
+static void *look_and_wrap(void *handle, const char *symbol) {
+    struct entry *entry = find_entry(symbol);
+    int saved_errno = errno;
+    bool phantom = is_phantom(entry, loader_symbol(handle, symbol, NULL));
+    errno = saved_errno;
+    /* The program's own lookup comes last, so that dlerror tells of it. */
+    return phantom ? look_past_us(handle, symbol) : entry_stand_in(entry, loader_dlsym()(handle, symbol));
+}
+
+dlsym_function lookup_route(void *handle, const char *symbol);
+
+BEFORE_SANITIZERS dlsym_function lookup_route(void *handle, const char *symbol) {
+    struct entry *entry = find_entry(symbol);
+    if (!entry)
+        return loader_dlsym();
+    if (handle != RTLD_NEXT && handle != RTLD_DEFAULT)
+        return look_and_wrap;
+    /* These two find our export by themselves wherever it is in their way. */
+    int saved_errno = errno;
+    bool phantom = is_phantom(entry, loader_symbol(RTLD_DEFAULT, symbol, NULL));
+    errno = saved_errno;
+    return phantom ? look_past_us : loader_dlsym();
+}
+
+/* Unlike dlopen, this does not depend on who calls it. */
+EXPORTED int dlclose(void *handle) {
+    int result = loader_dlclose(handle), saved_errno = errno;
+    record_code_unloaded();
+    runtime_forget_callers();
+    errno = saved_errno;
+    return result;
+}

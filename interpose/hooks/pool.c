@@ -1,0 +1,98 @@
+/* Stream-ordered allocation. In a stream that is being captured it makes a graph's node, and no block yet. */
+#include "fallback/buffers.h"
+#include "hooks/families.h"
+#include "record/devices.h"
+#include "record/pools.h"
+
+static CUstream explicit_stream(const struct hook_call *call, CUstream stream) {
+    return !stream && call->per_thread_stream ? CU_STREAM_PER_THREAD : stream;
+}
+
+static bool is_captured(CUstream stream) {
+    CUstreamCaptureStatus status;
+    /* The legacy stream cannot be captured, and asking about it is an error while another stream is. */
+    return atomic_load_explicit(&attempt_captures, memory_order_relaxed) > 0 && stream && stream != CU_STREAM_LEGACY &&
+           driver.stream_capturing(stream, &status) == CUDA_SUCCESS && status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+/* Not cuStreamGetDevice, which invalidates a capture. */
+static unsigned device_of(CUstream stream) {
+    CUcontext context = NULL;
+    unsigned device = CUDASPY_NO_DEVICE;
+    if (stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD &&
+        driver.stream_context(stream, &context) == CUDA_SUCCESS)
+        device = context_device(context);
+    return device != CUDASPY_NO_DEVICE ? device : driver_current_device();
+}
+
+struct attempt pool_allocating(struct hook_call *call, CUmemoryPool pool, uint64_t bytes, CUstream stream) {
+    hook_start();
+    stream = explicit_stream(call, stream);
+    struct pool *known = pool ? pools_find(pool) : NULL;
+    bool captured = is_captured(stream);
+    unsigned device = known ? pools_device(known) : captured ? driver_current_device() : device_of(stream);
+    if (!pool && device != CUDASPY_NO_DEVICE)
+        driver.device_pool(&pool, (CUdevice)device);
+    call->origin.device = (uint8_t)device;
+    /* A node takes no memory, so no limit applies to it. */
+    call->origin.kind = captured                               ? CUDASPY_KIND_NONE
+                        : known && device == CUDASPY_NO_DEVICE ? CUDASPY_KIND_PINNED
+                                                               : CUDASPY_KIND_POOL;
+    return (struct attempt){&call->origin, bytes, SHAPE_POOLED, .pool = pool};
+}
+
+/* A default pool is never created, so its first block has to say where it is. */
+static struct pool *learn_pool(CUmemoryPool pool, CUdeviceptr address, unsigned likely_device) {
+    unsigned type = CU_MEMORYTYPE_DEVICE;
+    int ordinal = (int)likely_device;
+    CUstreamCaptureMode mode = driver_relax();
+    driver.pointer_attribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address);
+    driver.pointer_attribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address);
+    driver_restore(mode);
+    return pools_add(pool, type == CU_MEMORYTYPE_HOST ? CUDASPY_NO_DEVICE : driver_device_number(ordinal));
+}
+
+void pool_allocated(struct hook_call *call, const struct attempt *attempt, CUdeviceptr address) {
+    if (call->origin.kind == CUDASPY_KIND_NONE) {
+        graph_node_made(call, address, attempt->bytes);
+        return;
+    }
+    struct pool *pool = attempt->pool ? pools_find(attempt->pool) : NULL;
+    if (!pool && attempt->pool && (pool = learn_pool(attempt->pool, address, call->origin.device))) {
+        call->origin.device = (uint8_t)pools_device(pool);
+        call->origin.kind = call->origin.device == CUDASPY_NO_DEVICE ? CUDASPY_KIND_PINNED : CUDASPY_KIND_POOL;
+    }
+    /* Pool memory outlives its context. */
+    blocks_add(&call->origin, address, attempt->bytes, 0, NULL);
+    if (pool && pools_refresh(pool))
+        devices_sample(call->origin.device, &(struct device_memory){0});
+}
+
+CUresult pool_free(struct hook_call *call, CUresult (*real)(CUdeviceptr, CUstream), CUdeviceptr address,
+                   CUstream stream) {
+    if (!record_started() || is_captured(explicit_stream(call, stream)))
+        return real(address, stream);
+    struct buffer buffer;
+    hook_freeing(call, CUDASPY_KIND_POOL, address);
+    if (!buffers_take(address, true, &buffer))
+        return hook_freed(call, real(address, stream));
+    driver.stream_synchronize(explicit_stream(call, stream));
+    return hook_freed(call, buffers_free(&buffer));
+}
+
+CUresult pool_created(struct hook_call *call, CUresult result, const CUmemoryPool *out,
+                      const CUmemPoolProps *properties) {
+    if (result == CUDA_SUCCESS) {
+        bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+        call->origin.device = (uint8_t)(on_device ? driver_device_number(properties->location.id) : CUDASPY_NO_DEVICE);
+        pools_add(*out, call->origin.device);
+    }
+    return hook_noted(call, result, result == CUDA_SUCCESS ? (uint64_t)*out : 0, 0);
+}
+
+CUresult pool_trimmed(struct hook_call *call, CUresult result, CUmemoryPool pool, size_t bytes) {
+    struct pool *known = result == CUDA_SUCCESS ? pools_find(pool) : NULL;
+    if (known)
+        pools_refresh(known);
+    return hook_noted(call, result, (uint64_t)pool, bytes);
+}

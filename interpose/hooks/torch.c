@@ -1,0 +1,86 @@
+/* PyTorch's tensors. Its CUDA allocator, in libc10_cuda.so, reports each block and each final failure to two
+ * functions of libc10.so, whether or not a profiler is on. It holds its mutex meanwhile, and often not the GIL. */
+#include <dlfcn.h>
+#include <errno.h>
+
+#include "hooks/hook.h"
+#include "record/snapshot.h"
+
+#define REPORT_USAGE "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
+#define REPORT_FAILURE "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"
+
+enum { DEVICE_TYPE_CUDA = 1 };
+
+struct torch_device {
+    int8_t type, index;
+};
+
+typedef void (*usage_function)(void *, int64_t, size_t, size_t, struct torch_device);
+typedef void (*failure_function)(int64_t, size_t, size_t, struct torch_device);
+
+EXPORTED void torch_report_usage(void *address, int64_t bytes, size_t allocated_bytes, size_t reserved_bytes,
+                                 struct torch_device device) __asm__(REPORT_USAGE);
+EXPORTED void torch_report_failure(int64_t bytes, size_t allocated_bytes, size_t reserved_bytes,
+                                   struct torch_device device) __asm__(REPORT_FAILURE);
+
+static void *original(void *_Atomic *cached, const char *symbol) {
+    void *found = atomic_load_explicit(cached, memory_order_relaxed);
+    if (found)
+        return found;
+    /* Python loads libc10.so RTLD_LOCAL, where RTLD_NEXT does not look. */
+    found = loader_symbol(RTLD_NEXT, symbol, NULL);
+    found = found ? found : loader_symbol_in("libc10.so", symbol, NULL);
+    return *cached = found ? found : loader_symbol_anywhere(symbol, NULL);
+}
+
+/* A forked data loader, which has no log, drops its copies of the parent's tensors. */
+static bool is_recorded(struct torch_device device) {
+    return device.type == DEVICE_TYPE_CUDA && record_started() && !hook_thread.in_driver_hook;
+}
+
+static void log_cache(unsigned device, uint64_t reserved_bytes) {
+    static _Atomic uint64_t logged_bytes[CUDASPY_NO_DEVICE + 1];
+    if (atomic_load_explicit(&logged_bytes[device], memory_order_relaxed) == reserved_bytes)
+        return;
+    logged_bytes[device] = reserved_bytes;
+    record_write(&(struct cudaspy_record){CUDASPY_CACHE, .cache = {device, reserved_bytes}});
+}
+
+void torch_report_usage(void *address, int64_t bytes, size_t allocated_bytes, size_t reserved_bytes,
+                        struct torch_device device) {
+    static void *_Atomic cached;
+    int saved_errno = errno;
+    if (is_recorded(device) && address) {
+        struct origin origin = {"tensor", NULL, bytes > 0 ? __builtin_frame_address(0) : NULL, CUDASPY_KIND_TENSOR,
+                                (uint8_t)driver_device_number(device.index)};
+        log_cache(origin.device, reserved_bytes);
+        if (bytes > 0)
+            blocks_add(&origin, (uint64_t)address, (uint64_t)bytes, 0, NULL);
+        else
+            blocks_remove(&origin, (uint64_t)address, NULL);
+    }
+    usage_function real = (usage_function)original(&cached, REPORT_USAGE);
+    errno = saved_errno;
+    if (real)
+        real(address, bytes, allocated_bytes, reserved_bytes, device);
+}
+
+void torch_report_failure(int64_t bytes, size_t allocated_bytes, size_t reserved_bytes, struct torch_device device) {
+    static void *_Atomic cached;
+    int saved_errno = errno;
+    if (is_recorded(device)) {
+        struct origin origin = {"tensor", NULL, __builtin_frame_address(0), CUDASPY_KIND_TENSOR,
+                                (uint8_t)driver_device_number(device.index)};
+        hook_thread.in_driver_hook = true;
+        log_cache(origin.device, reserved_bytes);
+        attempt_batch_ended();
+        snapshot_failure(&origin, (struct cudaspy_failure){.result = CUDA_ERROR_OUT_OF_MEMORY,
+                                                           .cause = CUDASPY_BY_FRAMEWORK,
+                                                           .bytes = (uint64_t)bytes});
+        hook_thread.in_driver_hook = false;
+    }
+    failure_function real = (failure_function)original(&cached, REPORT_FAILURE);
+    errno = saved_errno;
+    if (real)
+        real(bytes, allocated_bytes, reserved_bytes, device);
+}

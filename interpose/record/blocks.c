@@ -1,0 +1,145 @@
+#include "record/blocks.h"
+
+#include "record/log.h"
+
+struct level {
+    uint64_t live_bytes, peak_bytes;
+};
+
+static struct {
+    struct table live;
+    struct level levels[CUDASPY_NO_DEVICE + 1][2]; /* device memory, tensors */
+    uint64_t revision;
+    bool freed_since_allocation;
+} state;
+
+static _Atomic enum { IDLE, LAUNCHED, WATCHED } launches;
+
+static struct level *level_of(const struct block *block) {
+    bool tensor = block->kind == CUDASPY_KIND_TENSOR;
+    return tensor || cudaspy_kind_on_device(block->kind) ? &state.levels[block->device][tensor] : NULL;
+}
+
+static void end(struct origin origin, struct block *block, uint64_t time_us) {
+    struct level *level = level_of(block);
+    if (level) {
+        if (level->live_bytes > level->peak_bytes) {
+            level->peak_bytes = level->live_bytes;
+            log_write(&(struct cudaspy_record){
+                CUDASPY_PEAK, .time_us = time_us,
+                .peak = {block->device, block->kind == CUDASPY_KIND_TENSOR, level->peak_bytes}});
+        }
+        level->live_bytes -= block->bytes;
+    }
+    origin.kind = block->kind;
+    origin.device = block->device;
+    struct cudaspy_record record;
+    record.type = CUDASPY_FREE;
+    record.time_us = time_us;
+    record.free = (struct cudaspy_free){record_stackless(&origin), cudaspy_key_address(block->key)};
+    if (record.free.origin)
+        log_write(&record);
+    else
+        log_lose();
+    TABLE_REMOVE(&state.live, block);
+    state.revision++;
+    state.freed_since_allocation = true;
+}
+
+static void begin(const struct block *block, enum cudaspy_record_type type, uint64_t absent_bytes, uint64_t time_us) {
+    struct block *entry = block->origin ? TABLE_INSERT(&state.live, struct block, block->key) : NULL;
+    if (entry && entry->origin) {
+        end((struct origin){.call = "(reused)", .flags = CUDASPY_IMPLIED}, entry, time_us);
+        entry = TABLE_INSERT(&state.live, struct block, block->key);
+    }
+    if (!entry) {
+        log_lose();
+        return;
+    }
+    *entry = *block;
+    if (atomic_load_explicit(&launches, memory_order_relaxed) == LAUNCHED) {
+        atomic_store_explicit(&launches, IDLE, memory_order_relaxed);
+        if (!state.freed_since_allocation)
+            log_write(&(struct cudaspy_record){CUDASPY_WORK, .time_us = time_us, .work = {CUDASPY_WORK_LAUNCHED}});
+    }
+    struct cudaspy_record record;
+    record.type = type;
+    record.time_us = time_us;
+    record.alloc = (struct cudaspy_alloc){block->origin, cudaspy_key_address(block->key), block->bytes, absent_bytes};
+    log_write(&record);
+    struct level *level = level_of(block);
+    if (level)
+        level->live_bytes += block->bytes;
+    state.revision++;
+    state.freed_since_allocation = false;
+}
+
+uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t bytes, uint64_t absent_bytes,
+                    const void *context) {
+    uint64_t time_us = log_now_us();
+    uint32_t number = record_lock_for(origin);
+    begin(
+        &(struct block){cudaspy_block_key(origin->kind, address), bytes, context, number, origin->kind, origin->device},
+        CUDASPY_ALLOC, absent_bytes, time_us);
+    record_unlock();
+    return time_us;
+}
+
+void blocks_add_numbered(const struct block *block) {
+    record_lock();
+    begin(block, CUDASPY_ALLOC, 0, 0);
+    record_unlock();
+}
+
+bool blocks_remove(const struct origin *origin, uint64_t address, struct block *removed) {
+    if (!record_started())
+        return false;
+    uint64_t time_us = log_now_us();
+    record_lock();
+    struct block *block = TABLE_FIND(&state.live, struct block, cudaspy_block_key(origin->kind, address));
+    if (block && removed)
+        *removed = *block;
+    if (block)
+        end(*origin, block, time_us);
+    record_unlock();
+    return block != NULL;
+}
+
+void blocks_restore(const struct block *removed) {
+    record_lock();
+    begin(removed, CUDASPY_UNFREE, 0, 0);
+    record_unlock();
+}
+
+void blocks_remove_context(const struct origin *origin, const void *context) {
+    struct origin implied = *origin;
+    implied.flags = CUDASPY_IMPLIED;
+    record_lock();
+    /* A removal moves a later entry into the same slot. */
+    TABLE_EACH (&state.live, struct block, block)
+        while (context && block->key && block->context == context)
+            end(implied, block, 0);
+    record_unlock();
+}
+
+void blocks_note_launch(void) {
+    if (atomic_load_explicit(&launches, memory_order_relaxed) != LAUNCHED &&
+        atomic_exchange_explicit(&launches, LAUNCHED, memory_order_relaxed) == WATCHED)
+        record_write(&(struct cudaspy_record){CUDASPY_WORK, .work = {CUDASPY_WORK_LAUNCHED}});
+}
+
+void blocks_watch_launches(void) {
+    launches = WATCHED;
+}
+
+uint64_t blocks_revision(void) {
+    record_lock();
+    uint64_t revision = state.revision;
+    record_unlock();
+    return revision;
+}
+
+void blocks_forget(void) {
+    TABLE_CLEAR(&state.live, struct block);
+    memset(&state, 0, sizeof state);
+}

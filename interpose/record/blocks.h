@@ -1,0 +1,42 @@
+/* The live set. The hooks settle here what each driver call means (a reset frees this, that handle outlives its
+ * release), so the log holds only blocks that start and end. */
+#ifndef RECORD_BLOCKS_H
+#define RECORD_BLOCKS_H
+
+#include "record/record.h"
+
+struct block {
+    uint64_t key, bytes;
+    const void *context; /* whose destruction frees it; NULL if it outlives them all */
+    uint32_t origin;
+    uint8_t kind, device;
+};
+
+/* After the driver call. Returns the time of the event. */
+uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t bytes, uint64_t absent_bytes,
+                    const void *context);
+
+/* The same for an origin that was numbered earlier. */
+void blocks_add_numbered(const struct block *block);
+
+/* Before the driver call, which may hand the address to another thread at once. `origin->kind` need only be in the
+ * right family. Returns false if no such block is live; `removed` may be NULL. */
+bool blocks_remove(const struct origin *origin, uint64_t address, struct block *removed);
+
+/* The driver refused the free. */
+void blocks_restore(const struct block *removed);
+
+void blocks_remove_context(const struct origin *origin, const void *context);
+
+/* A kernel was launched: the next allocation starts a new cycle. Lock-free, except the first time after a failure. */
+void blocks_note_launch(void);
+
+/* Logs the next launch at once, as the program may allocate no more. */
+void blocks_watch_launches(void);
+
+/* Changes whenever a block starts or ends. */
+uint64_t blocks_revision(void);
+
+void blocks_forget(void);
+
+#endif

@@ -1,0 +1,214 @@
+#include "record/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "common/units.h"
+#include "system/fault.h"
+#include "system/shield.h"
+
+/* The window slides along the file at a fixed address, so resident memory and address space stay constant. */
+#define WINDOW_BYTES MIB
+#define STEP_LEAST_BYTES (64 * KIB)
+enum { NAME_TRIES_MAX = 100000, HIGH_DESCRIPTOR = 500, MADVISE_POPULATE_WRITE = 23 };
+
+static uint64_t page_bytes(void) {
+    return (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+static bool is_on_network(int descriptor) {
+    /* NFS, Lustre, GPFS, BeeGFS, Ceph, CIFS, SMB2, PanFS, WekaFS, 9p and FUSE. */
+    static const uint32_t types[] = {0x6969,     0x0BD00BD0, 0x47504653, 0x19830326, 0x00C36400, 0xFF534D42,
+                                     0xFE534D42, 0xAAD7AAEA, 0x18031977, 0x01021997, 0x65735546};
+    struct statfs system;
+    if (fstatfs(descriptor, &system) != 0)
+        return false;
+    for (size_t index = 0; index < COUNT_OF(types); index++)
+        if ((uint32_t)system.f_type == types[index])
+            return true;
+    return false;
+}
+
+static bool is_ours(const struct log_file *file, int descriptor) {
+    struct stat status;
+    return fstat(descriptor, &status) == 0 && status.st_dev == file->device && status.st_ino == file->inode &&
+           (uint64_t)status.st_size >= file->header->end_offset;
+}
+
+int file_reopen(const struct log_file *file) {
+    int descriptor = open(file->path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor >= 0 && !is_ours(file, descriptor)) {
+        close(descriptor);
+        errno = ESTALE;
+        return -1;
+    }
+    return descriptor;
+}
+
+int file_write_at(int descriptor, const void *data, size_t length, uint64_t offset) {
+    ssize_t written = TEMP_FAILURE_RETRY(pwrite(descriptor, data, length, (off_t)offset));
+    return written == (ssize_t)length ? 0 : written < 0 ? errno : ENOSPC;
+}
+
+/* A forked child must not inherit the mappings: they would hold the flock after this process is gone. */
+static void *map_at(void *address, uint64_t bytes, int descriptor, uint64_t offset) {
+    void *mapping =
+        mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | (address ? MAP_FIXED : 0), descriptor, (off_t)offset);
+    if (mapping == MAP_FAILED)
+        return NULL;
+    madvise(mapping, bytes, MADV_DONTFORK);
+    return mapping;
+}
+
+static bool adopt_mapped(struct log_file *file, int descriptor) {
+    /* One range for the header's page and the window, so that one fault guard covers both. */
+    char *range = map_at(file->window ? file->header : NULL, page_bytes() + WINDOW_BYTES, descriptor, 0);
+    if (!range)
+        return false;
+    fault_guard(range, page_bytes() + WINDOW_BYTES);
+    file->header = (struct cudaspy_header *)(void *)range;
+    file->window = range + page_bytes();
+    close(descriptor);
+    return true;
+}
+
+int file_adopt(struct log_file *file, int descriptor, struct cudaspy_header header) {
+    struct stat status;
+    if (fstat(descriptor, &status) != 0)
+        return errno;
+    if (file->header && !file->window && is_ours(file, file->descriptor))
+        close(file->descriptor);
+    file->device = status.st_dev;
+    file->inode = status.st_ino;
+    file->allocated_bytes = header.end_offset;
+    flock(descriptor, LOCK_EX | LOCK_NB);
+    if (!(header.features & CUDASPY_APPENDED) && adopt_mapped(file, descriptor))
+        return 0;
+    file->window = NULL;
+    file->unmapped_header = header;
+    file->unmapped_header.features |= CUDASPY_APPENDED;
+    file->header = &file->unmapped_header;
+    /* Out of the way of the low numbers that a program expects its own files to get. */
+    file->descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR);
+    if (file->descriptor < 0)
+        file->descriptor = descriptor;
+    else
+        close(descriptor);
+    return file_write_at(file->descriptor, file->header, sizeof header, 0);
+}
+
+static void make_directories(char *path) {
+    for (char *slash = path; (slash = strchr(slash + 1, '/')) != NULL; *slash = '/') {
+        *slash = '\0';
+        mkdir(path, 0777);
+    }
+}
+
+static int create_unused(struct log_file *file, const char *stem) {
+    size_t length = strlen(file->path), room = sizeof file->path - length;
+    for (int attempt = 0; attempt < NAME_TRIES_MAX; attempt++) {
+        int needed = attempt ? snprintf(file->path + length, room, "/%s.%d" CUDASPY_SUFFIX, stem, attempt)
+                             : snprintf(file->path + length, room, "/%s" CUDASPY_SUFFIX, stem);
+        errno = ENAMETOOLONG;
+        int descriptor = (size_t)needed < room ? open(file->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1;
+        if (descriptor >= 0 || errno != EEXIST)
+            return descriptor;
+    }
+    return -1;
+}
+
+int file_create(struct log_file *file, const char *directory, const char *stem, uint64_t most_bytes) {
+    file->most_bytes = most_bytes;
+    snprintf(file->path, sizeof file->path, "%s/", directory);
+    make_directories(file->path);
+    /* Absolute, because the program may change directory. */
+    int descriptor = realpath(directory, file->path) ? create_unused(file, stem) : -1;
+    if (descriptor < 0)
+        return errno;
+    struct cudaspy_header header = {.version = CUDASPY_FORMAT_VERSION,
+                                    .header_bytes = sizeof header,
+                                    .features = is_on_network(descriptor) ? CUDASPY_APPENDED : 0,
+                                    .end_offset = sizeof header};
+    memcpy(header.magic, CUDASPY_MAGIC, sizeof header.magic);
+    int error = file_write_at(descriptor, &header, sizeof header, 0);
+    if (!error)
+        return file_adopt(file, descriptor, header);
+    close(descriptor);
+    unlink(file->path);
+    return error;
+}
+
+/* Storing into a hole on a full disk would raise SIGBUS, so the blocks are allocated before they are mapped. */
+static int extend(struct log_file *file, int descriptor, uint64_t needed_end) {
+    uint64_t end = file->header->end_offset, start = end / page_bytes() * page_bytes();
+    uint64_t wanted = start + min_of(max_of(end, STEP_LEAST_BYTES), WINDOW_BYTES);
+    /* After exit only a few frees follow, and nothing will trim the file again. */
+    wanted = file->header->exit_us ? round_up(needed_end, 4 * KIB) : min_of(wanted, file->most_bytes);
+    wanted = max_of(wanted, needed_end);
+    int error = posix_fallocate(descriptor, (off_t)end, (off_t)(wanted - end));
+    if (error && posix_fallocate(descriptor, (off_t)end, (off_t)((wanted = round_up(needed_end, 512)) - end)) != 0)
+        return error;
+    if (!map_at(file->window, WINDOW_BYTES, descriptor, start))
+        return errno;
+    madvise(file->window, wanted - start, MADVISE_POPULATE_WRITE);
+    file->window_offset = start;
+    file->allocated_bytes = wanted;
+    return 0;
+}
+
+static __attribute__((noinline)) int make_room(struct log_file *file, uint64_t needed_end) {
+    struct shield shield;
+    shield_raise(&shield);
+    int descriptor = file_reopen(file), error = descriptor < 0 ? errno : extend(file, descriptor, needed_end);
+    if (descriptor >= 0)
+        close(descriptor);
+    shield_lower(&shield);
+    return error;
+}
+
+static __attribute__((noinline)) int write_unmapped(struct log_file *file, const void *data, size_t length,
+                                                    uint64_t offset) {
+    struct shield shield;
+    shield_raise(&shield);
+    /* The program may have closed our descriptor and opened a file of its own under that number. */
+    if (!is_ours(file, file->descriptor) && (file->descriptor = file_reopen(file)) >= 0)
+        flock(file->descriptor, LOCK_EX | LOCK_NB);
+    int error = file->descriptor < 0 ? errno : file_write_at(file->descriptor, data, length, offset);
+    shield_lower(&shield);
+    return error;
+}
+
+int file_append(struct log_file *file, struct cudaspy_text bytes) {
+    uint64_t offset = file->header->end_offset, end = offset + bytes.length;
+    if (fault_happened())
+        return ESTALE;
+    int error = 0;
+    if (!file->window)
+        error = write_unmapped(file, bytes.data, bytes.length, offset);
+    else if (end <= file->allocated_bytes || !(error = make_room(file, end)))
+        memcpy(file->window + (offset - file->window_offset), bytes.data, bytes.length);
+    /* Release: a reader that sees the new end must see the record before it. */
+    if (!error)
+        __atomic_store_n(&file->header->end_offset, end, __ATOMIC_RELEASE);
+    return error;
+}
+
+void file_store_header(struct log_file *file) {
+    if (!file->window)
+        write_unmapped(file, file->header, sizeof *file->header, 0);
+}
+
+void file_trim(struct log_file *file) {
+    int descriptor = file->window && !fault_happened() ? file_reopen(file) : -1;
+    if (descriptor < 0)
+        return;
+    if (ftruncate(descriptor, (off_t)file->header->end_offset) == 0)
+        file->allocated_bytes = file->header->end_offset;
+    close(descriptor);
+}

@@ -1,0 +1,45 @@
+/* The log's file: bytes that survive a kill, without ever harming the program. Hold the recorder's lock.
+ *
+ * On a local file system, records go into a preallocated shared mapping and no descriptor stays open, so the program
+ * can close or reuse any. On a network file system, where shared mappings stall or lag, they go through write(2).
+ * Either way the file is flocked for as long as the process lives, which is how a reader knows that it is running.
+ * Functions that can fail return 0 or an errno value; ESTALE means that the file was replaced or cut short. */
+#ifndef RECORD_FILE_H
+#define RECORD_FILE_H
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "cudaspy/format.h"
+
+struct log_file {
+    char path[PATH_MAX];
+    struct cudaspy_header *header; /* NULL until there is a file */
+    struct cudaspy_header unmapped_header;
+    char *window; /* NULL when appending */
+    uint64_t window_offset, allocated_bytes, most_bytes;
+    dev_t device;
+    ino_t inode;
+    int descriptor; /* only when appending */
+};
+
+/* Makes `directory` if need be, and in it `stem`.cudaspy or the first free `stem`.N.cudaspy. */
+int file_create(struct log_file *file, const char *directory, const char *stem, uint64_t most_bytes);
+
+/* Carries on in `descriptor`, an open log whose header is `header`, and closes it or takes it over. */
+int file_adopt(struct log_file *file, int descriptor, struct cudaspy_header header);
+
+/* A new descriptor for the file, or -1 with errno set. */
+int file_reopen(const struct log_file *file);
+
+int file_write_at(int descriptor, const void *data, size_t length, uint64_t offset);
+
+int file_append(struct log_file *file, struct cudaspy_text bytes);
+
+/* Makes a change to *header reach the file. */
+void file_store_header(struct log_file *file);
+
+/* Gives back the preallocated tail. Appending can go on. */
+void file_trim(struct log_file *file);
+
+#endif

@@ -1,0 +1,140 @@
+#include "record/identity.h"
+
+#include <sys/auxv.h>
+
+#include "common/codec.h"
+#include "common/options.h"
+#include "common/proc.h"
+#include "common/table.h"
+#include "record/log.h"
+
+#define OPTION_VARIABLE(member, variable, flag, type, initial, documented, meaning) variable,
+
+static const char *const allowed[] = {OPTIONS(OPTION_VARIABLE) "CUDA_VISIBLE_DEVICES",
+                                      "CUDA_MODULE_LOADING",
+                                      "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT",
+                                      "PYTORCH_ALLOC_CONF",
+                                      "PYTORCH_CUDA_ALLOC_CONF",
+                                      "PYTORCH_NO_CUDA_MEMORY_CACHING",
+                                      "XLA_PYTHON_CLIENT_PREALLOCATE",
+                                      "XLA_PYTHON_CLIENT_MEM_FRACTION",
+                                      "XLA_PYTHON_CLIENT_ALLOCATOR",
+                                      "XLA_CLIENT_MEM_FRACTION",
+                                      "TF_FORCE_GPU_ALLOW_GROWTH",
+                                      "TF_GPU_ALLOCATOR",
+                                      "CUPY_GPU_MEMORY_LIMIT",
+                                      "RANK",
+                                      "LOCAL_RANK",
+                                      "WORLD_SIZE",
+                                      "OMPI_COMM_WORLD_RANK",
+                                      "PMI_RANK",
+                                      "SLURM_PROCID"};
+
+static uint64_t written_hashes[COUNT_OF(allowed)];
+
+void identity_write_settings(void) {
+    for (size_t index = 0; index < COUNT_OF(allowed); index++) {
+        const char *value = strcmp(allowed[index], "CUDASPY_DIR") == 0 ? NULL : getenv(allowed[index]);
+        uint64_t hash = value ? hash_bytes(0, value, strlen(value)) : written_hashes[index];
+        if (hash != written_hashes[index])
+            log_write(&(struct cudaspy_record){CUDASPY_SETTING, .setting = {text_of(allowed[index]), text_of(value)}});
+        written_hashes[index] = hash;
+    }
+}
+
+void identity_forget(void) {
+    memset(written_hashes, 0, sizeof written_hashes);
+}
+
+static const char *last_component(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+struct script_search {
+    enum { AT_INTERPRETER, AT_OPTION, AT_OPTION_VALUE, AT_MODULE, DONE } position;
+    char name[128];
+};
+
+/* Python's script or module. Whatever follows it, and the text of -c, are the user's own. */
+static bool find_script(const char *argument, void *data) {
+    struct script_search *search = data;
+    struct stat file;
+    if (search->position == DONE)
+        return false;
+    if (search->position == AT_INTERPRETER || search->position == AT_OPTION_VALUE) {
+        search->position = AT_OPTION;
+    } else if (search->position == AT_MODULE || argument[0] != '-') {
+        if (search->position == AT_MODULE || (stat(argument, &file) == 0 && S_ISREG(file.st_mode)))
+            snprintf(search->name, sizeof search->name, "%s", last_component(argument));
+        search->position = DONE;
+    } else {
+        const char *takes_value = argument[1] == '-' ? NULL : strpbrk(argument, "cmWX");
+        if (argument[1] == '\0' || (takes_value && (*takes_value == 'c' || (*takes_value == 'm' && takes_value[1]))))
+            search->position = DONE;
+        else if (takes_value && !takes_value[1])
+            search->position = *takes_value == 'm' ? AT_MODULE : AT_OPTION_VALUE;
+    }
+    return false;
+}
+
+/* 0 unless all are set. */
+static uint64_t hash_variables(const char *first, const char *second) {
+    const char *one = getenv(first), *other = second ? getenv(second) : "";
+    return one && other ? hash_bytes(hash_bytes(0, one, strlen(one)), other, strlen(other)) : 0;
+}
+
+static bool preloads_us(const char *entry, void *unused) {
+    (void)unused;
+    return strncmp(entry, "LD_PRELOAD=", strlen("LD_PRELOAD=")) == 0 && strstr(entry, "libcudaspy");
+}
+
+/* A run is everything under one `LD_PRELOAD=... command`. An interactive shell that exported the variable is not part
+ * of it, and gives each command a process group of its own. */
+static uint64_t run_key(uint64_t host_hash) {
+    uint64_t named = hash_variables(RUN_VARIABLE, NULL);
+    struct proc_status top = {0}, parent;
+    long pid = getpid();
+    if (named || !proc_status(pid, &top))
+        return named;
+    while (top.parent > 1 && proc_status(top.parent, &parent) && parent.group == top.group &&
+           file_count(proc_path(top.parent, "environ").text, '\0', preloads_us, NULL) > 0) {
+        pid = top.parent;
+        top = parent;
+    }
+    char boot[40];
+    size_t length = file_read("/proc/sys/kernel/random/boot_id", boot, sizeof boot);
+    return hash_mix(hash_mix(hash_bytes(host_hash, boot, length), (uint64_t)pid), top.start_ticks);
+}
+
+/* A step of one task may be an interactive shell, in which many runs follow each other. */
+static uint64_t job_key(void) {
+    const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
+    uint64_t key = hash_variables("PMIX_NAMESPACE", NULL);
+    return !key && tasks && strcmp(tasks, "1") != 0 ? hash_variables("SLURM_JOB_ID", "SLURM_STEP_ID") : key;
+}
+
+struct cudaspy_process identity_describe(void) {
+    static char host[65];
+    static struct script_search script;
+    gethostname(host, sizeof host - 1);
+    uint64_t host_hash = hash_bytes(0, host, strlen(host)), rendezvous = hash_variables("MASTER_ADDR", "MASTER_PORT");
+
+    char executable[512] = "";
+    (void)!readlink("/proc/self/exe", executable, sizeof executable - 1);
+    script = (struct script_search){0};
+    if (strncmp(last_component(executable), "python", strlen("python")) == 0)
+        file_count("/proc/self/cmdline", '\0', find_script, &script);
+
+    /* Not argv[0]: programs rewrite it into a title, arguments included. */
+    const char *started_as = (const char *)getauxval(AT_EXECFN);
+    return (struct cudaspy_process){.pid = (uint64_t)getpid(),
+                                    .parent_pid = (uint64_t)getppid(),
+                                    .start_unix_us = clock_us(CLOCK_REALTIME),
+                                    .run = run_key(host_hash),
+                                    .job = job_key(),
+                                    .kin = rendezvous ? rendezvous : hash_mix(host_hash, (uint64_t)getppid()),
+                                    .program = text_of(last_component(started_as ? started_as : executable)),
+                                    .script = text_of(script.name),
+                                    .host = text_of(host)};
+}

@@ -1,0 +1,107 @@
+#include "record/intern.h"
+
+#include "common/codec.h"
+#include "common/table.h"
+#include "record/log.h"
+#include "record/modules.h"
+#include "system/loader.h"
+
+struct numbered {
+    uint64_t key;
+    uint32_t number;
+};
+
+static struct {
+    struct table frames, stacks, origins;
+    struct table python_frames; /* a short cut to `frames`, by code object and instruction */
+    uint32_t previous[CUDASPY_STACK_MAX], current[CUDASPY_STACK_MAX];
+    size_t previous_depth;
+    uint8_t encoded[CUDASPY_STACK_MAX * 5];
+    struct python_source source;
+} state;
+
+/* Code made at run time would otherwise grow the short cut for as long as the program runs. */
+enum { PYTHON_FRAMES_MAX = 1 << 16 };
+
+/* Numbers the key, and writes its definition if it is new. */
+static uint32_t define(struct table *table, uint64_t key, struct cudaspy_record *definition) {
+    struct numbered *entry = TABLE_INSERT(table, struct numbered, key | 1);
+    if (entry && !entry->number) {
+        entry->number = (uint32_t)table->count;
+        log_write(definition);
+    }
+    return entry ? entry->number : 0;
+}
+
+static uint32_t intern_native(uintptr_t return_address) {
+    struct cudaspy_frame frame = modules_locate(return_address);
+    return define(&state.frames, hash_mix(hash_mix(0, frame.module), frame.offset),
+                  &(struct cudaspy_record){CUDASPY_FRAME, .frame = frame});
+}
+
+static uint32_t intern_python(const struct python_frame *python) {
+    if (state.python_frames.count >= PYTHON_FRAMES_MAX)
+        TABLE_CLEAR(&state.python_frames, struct numbered);
+    struct numbered *known = TABLE_INSERT(&state.python_frames, struct numbered, python->identity | 1);
+    if (known && !known->number) {
+        python_describe(python, &state.source);
+        struct cudaspy_source_frame frame = {state.source.line, text_of(state.source.function),
+                                             text_of(state.source.file)};
+        uint64_t key = hash_bytes(hash_bytes(frame.line, frame.file.data, frame.file.length), frame.function.data,
+                                  frame.function.length);
+        known->number =
+            define(&state.frames, key, &(struct cudaspy_record){CUDASPY_SOURCE_FRAME, .source_frame = frame});
+    }
+    return known ? known->number : 0;
+}
+
+/* Fills state.current, outermost first. Python frames go just inside the native frame that interprets them, which is
+ * the outermost one whose stack pointer is not above their mark. */
+static size_t number_frames(const struct stack *stack) {
+    size_t depth = 0, native = stack->native_depth, python = stack->python_depth;
+    while (native > 0 || python > 0) {
+        uint32_t number = 0;
+        bool interpreter_passed = python > 0 && native < stack->native_depth &&
+                                  stack->native[native].stack_pointer <= stack->python[python - 1].stack_address;
+        if (native == 0 || interpreter_passed)
+            number = intern_python(&stack->python[--python]);
+        else if (!loader_is_ours((const void *)stack->native[--native].return_address))
+            number = intern_native(stack->native[native].return_address);
+        if (number)
+            state.current[depth++] = number;
+    }
+    return depth;
+}
+
+static uint32_t intern_stack(const struct stack *stack) {
+    size_t depth = number_frames(stack), shared = 0;
+    while (shared < depth && shared < state.previous_depth && state.current[shared] == state.previous[shared])
+        shared++;
+    uint8_t *end = state.encoded;
+    for (size_t index = shared; index < depth; index++)
+        end = codec_put_number(end, state.current[index]);
+    size_t known = state.stacks.count;
+    struct cudaspy_text frames = {(const char *)state.encoded, (size_t)(end - state.encoded)};
+    uint32_t number = define(&state.stacks, hash_bytes(0, state.current, depth * sizeof state.current[0]),
+                             &(struct cudaspy_record){CUDASPY_STACK, .stack = {shared, frames}});
+    if (state.stacks.count > known) {
+        memcpy(state.previous, state.current, depth * sizeof state.current[0]);
+        state.previous_depth = depth;
+    }
+    return number;
+}
+
+uint32_t intern_origin(const struct origin *origin, const struct stack *stack) {
+    struct cudaspy_origin fields = {stack ? intern_stack(stack) : 0, origin->kind,        origin->device, origin->flags,
+                                    text_of(origin->call),           text_of(origin->via)};
+    return define(&state.origins, origin_hash(origin, fields.stack),
+                  &(struct cudaspy_record){CUDASPY_ORIGIN, .origin = fields});
+}
+
+void intern_forget(void) {
+    TABLE_CLEAR(&state.frames, struct numbered);
+    TABLE_CLEAR(&state.stacks, struct numbered);
+    TABLE_CLEAR(&state.origins, struct numbered);
+    TABLE_CLEAR(&state.python_frames, struct numbered);
+    state.previous_depth = 0;
+}

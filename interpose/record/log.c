@@ -1,0 +1,135 @@
+#include "record/log.h"
+
+#include <errno.h>
+#include <sys/syscall.h>
+
+#include "common/codec.h"
+#include "common/proc.h"
+#include "record/file.h"
+#include "record/fold.h"
+#include "record/options.h"
+#include "system/fault.h"
+#include "system/loader.h"
+#include "system/note.h"
+#include "system/shield.h"
+
+static struct {
+    struct log_file file;
+    struct codec codec;
+    uint64_t start_us, fold_offset;
+    bool writable;
+    char quoted_path[800];
+    uint8_t buffer[CODEC_BUFFER_BYTES];
+} state;
+
+static THREAD_LOCAL uint32_t thread_id;
+
+static void append_name(char *stem, size_t size, struct cudaspy_text name) {
+    size_t length = strlen(stem);
+    for (size_t index = 0; index < min_of(name.length, 64) && length + 2 < size; index++) {
+        char letter = name.data[index], lower = ascii_lower(letter);
+        bool plain = (lower >= 'a' && lower <= 'z') || (letter >= '0' && letter <= '9') ||
+                     (length > 0 && strchr("._+-", letter));
+        stem[length++] = plain ? letter : '_';
+    }
+    stem[length++] = '.';
+    stem[length] = '\0';
+}
+
+static void quote_path(void) {
+    const char *path = state.file.path;
+    char *out = state.quoted_path, *end = out + sizeof state.quoted_path - sizeof "'\\'''";
+    bool needs_quotes = strpbrk(path, " \t\n!\"#$&'()*;<>?[\\]^`{|}~") != NULL;
+    out = stpcpy(out, needs_quotes ? "'" : "");
+    for (; *path && out < end; path++)
+        out = stpcpy(out, *path == '\'' ? "'\\''" : (char[]){*path, '\0'});
+    stpcpy(out, needs_quotes ? "'" : "");
+}
+
+void log_open(const struct cudaspy_process *process) {
+    char stem[160] = "";
+    append_name(stem, sizeof stem, process->program);
+    append_name(stem, sizeof stem, process->host);
+    snprintf(stem + strlen(stem), sizeof stem - strlen(stem), "%" PRIu64, process->pid);
+    state.start_us = clock_us(CLOCK_MONOTONIC) - 1;
+    /* The folded log is written beside the full one, and the cap is for both. */
+    state.fold_offset = options.log_max_bytes / 8 * 5;
+    int error = file_create(&state.file, options_directory(), stem, state.fold_offset);
+    if (error) {
+        note("not recording: cannot write a log in %s: %s; set CUDASPY_DIR to a writable directory",
+             options_directory(), strerror(error));
+        return;
+    }
+    state.writable = true;
+    quote_path();
+    log_write(&(struct cudaspy_record){CUDASPY_PROCESS, .process = *process});
+    if (state.writable)
+        note("recording to %s", state.quoted_path);
+}
+
+uint64_t log_now_us(void) {
+    return clock_us(CLOCK_MONOTONIC) - state.start_us;
+}
+
+void log_lose(void) {
+    /* Without a mapping each store is a write, so the count on disk is only brought up to date now and then. */
+    if (state.file.header && __builtin_popcountll(++state.file.header->lost_records) == 1)
+        file_store_header(&state.file);
+}
+
+/* Later records would refer to lost ones, so the log ends here. */
+static void stop(const char *reason, const char *remedy) {
+    state.writable = false;
+    note("recording stopped: %s: %s; %s", state.quoted_path, reason, remedy);
+}
+
+static __attribute__((noinline)) void fold(void) {
+    struct shield shield;
+    shield_raise(&shield);
+    int error = fold_log(&state.file, &state.codec, options.log_max_bytes - state.fold_offset - CODEC_BUFFER_BYTES);
+    shield_lower(&shield);
+    if (error == EFBIG)
+        stop("the live blocks and their stacks alone fill it", "raise CUDASPY_LOG_MAX");
+    else if (error)
+        stop(strerror(error), "the program runs on");
+}
+
+void log_write(struct cudaspy_record *record) {
+    if (state.writable && state.file.header->end_offset >= state.fold_offset)
+        fold();
+    if (state.writable) {
+        if (!thread_id)
+            thread_id = (uint32_t)syscall(SYS_gettid);
+        record->thread = thread_id;
+        if (!record->time_us)
+            record->time_us = log_now_us();
+        int error = file_append(&state.file, codec_encode(&state.codec, record, state.buffer));
+        if (!error)
+            return;
+        stop(error == ESTALE ? "it was truncated or replaced" : strerror(error), "the program runs on");
+    }
+    log_lose();
+}
+
+const char *log_quoted_path(void) {
+    return state.quoted_path[0] ? state.quoted_path : NULL;
+}
+
+void log_mark_exit(int status) {
+    if (!state.file.header)
+        return;
+    state.file.header->exit_status = status & 0xff;
+    state.file.header->exit_us = log_now_us();
+    file_store_header(&state.file);
+    file_trim(&state.file);
+}
+
+void log_forget(void) {
+    struct stat status;
+    if (state.file.header && !state.file.window && fstat(state.file.descriptor, &status) == 0 &&
+        status.st_ino == state.file.inode && status.st_dev == state.file.device)
+        close(state.file.descriptor);
+    fault_guard(NULL, 0);
+    memset(&state, 0, offsetof(__typeof__(state), buffer));
+    thread_id = 0;
+}

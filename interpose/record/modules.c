@@ -1,0 +1,162 @@
+#include "record/modules.h"
+
+#include <limits.h>
+#include <link.h>
+
+#include "common/codec.h"
+#include "common/proc.h"
+#include "common/table.h"
+#include "common/units.h"
+#include "record/log.h"
+#include "system/shield.h"
+
+enum { LOADED_MAX = 1024, BUILD_ID_MAX = 40 };
+
+struct loaded {
+    uintptr_t start, end, bias;
+    uint32_t number;
+    bool still_there;
+};
+
+struct known_file {
+    uint64_t identity;
+    uint32_t number;
+};
+
+static struct {
+    struct loaded loaded[LOADED_MAX];
+    size_t loaded_count, last_hit;
+    struct table files;
+    char name[PATH_MAX], path[PATH_MAX], build_id[2 * BUILD_ID_MAX + 1];
+} state;
+
+static void read_build_id(const char *notes, size_t bytes, size_t alignment) {
+    for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= bytes;) {
+        const ElfW(Nhdr) *header = (const void *)(notes + at);
+        size_t data = round_up(at + sizeof *header + header->n_namesz, alignment);
+        if (header->n_type == NT_GNU_BUILD_ID && header->n_namesz == sizeof "GNU" && data + header->n_descsz <= bytes &&
+            memcmp(header + 1, "GNU", sizeof "GNU") == 0)
+            for (size_t index = 0; index < min_of(header->n_descsz, BUILD_ID_MAX); index++)
+                snprintf(state.build_id + 2 * index, 3, "%02x", (unsigned char)notes[data + index]);
+        at = round_up(data + header->n_descsz, alignment);
+    }
+}
+
+static struct loaded span_of(const struct dl_phdr_info *info) {
+    struct loaded module = {.start = UINTPTR_MAX, .bias = info->dlpi_addr};
+    for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++)
+        if (segment->p_type == PT_LOAD) {
+            module.start = min_of(module.start, module.bias + segment->p_vaddr);
+            module.end = max_of(module.end, module.bias + segment->p_vaddr + segment->p_memsz);
+        }
+    return module;
+}
+
+struct search {
+    uintptr_t address;
+    struct loaded found;
+};
+
+static int describe_if_owner(struct dl_phdr_info *info, size_t size, void *data) {
+    (void)size;
+    struct search *search = data;
+    search->found = span_of(info);
+    if (search->address < search->found.start || search->address >= search->found.end)
+        return 0;
+    snprintf(state.name, sizeof state.name, "%s", info->dlpi_name);
+    state.build_id[0] = '\0';
+    for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++)
+        if (segment->p_type == PT_NOTE)
+            read_build_id((const char *)(info->dlpi_addr + segment->p_vaddr), segment->p_memsz,
+                          segment->p_align == 8 ? 8 : 4);
+    return 1;
+}
+
+static bool take_mapped_path(const char *line, void *start) {
+    const char *path = strchr(line, '/');
+    if (strtoull(line, NULL, 16) != *(uintptr_t *)start || !path)
+        return false;
+    snprintf(state.path, sizeof state.path, "%s", path);
+    return true;
+}
+
+/* The loader's name is empty for the program, and may be relative to a directory that the program has left. */
+static void find_path(uintptr_t start) {
+    if (state.name[0] == '/') {
+        memcpy(state.path, state.name, sizeof state.path);
+        return;
+    }
+    ssize_t length = state.name[0] ? 0 : readlink("/proc/self/exe", state.path, sizeof state.path - 1);
+    state.path[length > 0 ? length : 0] = '\0';
+    start &= ~((uintptr_t)sysconf(_SC_PAGESIZE) - 1);
+    if (length <= 0 && !file_count("/proc/self/maps", '\n', take_mapped_path, &start))
+        memcpy(state.path, state.name, sizeof state.path);
+}
+
+static uint32_t number_file(uintptr_t start) {
+    struct shield shield;
+    shield_raise(&shield);
+    find_path(start);
+    shield_lower(&shield);
+    struct stat status = {0};
+    stat(state.path, &status);
+    struct cudaspy_module module = {(uint64_t)status.st_size,
+                                    (uint64_t)status.st_mtim.tv_sec * 1000000000 + (uint64_t)status.st_mtim.tv_nsec,
+                                    text_of(state.build_id), text_of(state.path)};
+    uint64_t identity = hash_bytes(hash_bytes(module.modified_ns, module.path.data, module.path.length),
+                                   module.build_id.data, module.build_id.length);
+    struct known_file *file = TABLE_INSERT(&state.files, struct known_file, identity | 1);
+    if (file && !file->number) {
+        file->number = (uint32_t)state.files.count;
+        log_write(&(struct cudaspy_record){CUDASPY_MODULE, .module = module});
+    }
+    return file ? file->number : 0;
+}
+
+static bool holds(size_t index, uintptr_t address) {
+    return index < state.loaded_count && address >= state.loaded[index].start && address < state.loaded[index].end;
+}
+
+struct cudaspy_frame modules_locate(uintptr_t address) {
+    if (!holds(state.last_hit, address))
+        for (state.last_hit = 0; state.last_hit < state.loaded_count && !holds(state.last_hit, address);)
+            state.last_hit++;
+    if (state.last_hit == state.loaded_count) {
+        struct search search = {.address = address};
+        if (state.loaded_count == LOADED_MAX || !dl_iterate_phdr(describe_if_owner, &search))
+            return (struct cudaspy_frame){0, address};
+        search.found.number = number_file(search.found.start);
+        state.loaded[state.loaded_count++] = search.found;
+    }
+    const struct loaded *module = &state.loaded[state.last_hit];
+    return (struct cudaspy_frame){module->number, address - module->bias};
+}
+
+size_t modules_count(void) {
+    return state.files.count;
+}
+
+static int mark_still_there(struct dl_phdr_info *info, size_t size, void *unused) {
+    (void)size, (void)unused;
+    struct loaded span = span_of(info);
+    for (struct loaded *module = state.loaded; module < state.loaded + state.loaded_count; module++)
+        module->still_there |= module->start == span.start && module->end == span.end;
+    return 0;
+}
+
+bool modules_drop_unloaded(void) {
+    size_t before = state.loaded_count;
+    for (size_t index = 0; index < before; index++)
+        state.loaded[index].still_there = false;
+    dl_iterate_phdr(mark_still_there, NULL);
+    state.loaded_count = state.last_hit = 0;
+    for (size_t index = 0; index < before; index++)
+        if (state.loaded[index].still_there)
+            state.loaded[state.loaded_count++] = state.loaded[index];
+    return state.loaded_count < before;
+}
+
+void modules_forget(void) {
+    TABLE_CLEAR(&state.files, struct known_file);
+    state.loaded_count = state.last_hit = 0;
+}

@@ -1,0 +1,24 @@
+#include "record/options.h"
+
+#include <stdlib.h>
+
+#include "system/note.h"
+
+struct options options;
+
+void options_load(void) {
+    for (const struct option_row *row = option_rows; row < option_rows + COUNT_OF(option_rows); row++) {
+        uint64_t *value = (uint64_t *)(void *)((char *)&options + row->offset);
+        const char *text = getenv(row->variable);
+        *value = row->initial;
+        if (text && !option_parse(row, text, value))
+            note("%s=\"%s\" is ignored: expected %s", row->variable, text, option_expects(row->type));
+    }
+    if (options.quiet)
+        note_silence();
+}
+
+const char *options_directory(void) {
+    const char *directory = getenv("CUDASPY_DIR");
+    return directory && *directory ? directory : ".";
+}

@@ -1,0 +1,202 @@
+#include "record/record.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/codec.h"
+#include "record/blocks.h"
+#include "record/devices.h"
+#include "record/identity.h"
+#include "record/intern.h"
+#include "record/log.h"
+#include "record/modules.h"
+#include "record/options.h"
+#include "system/loader.h"
+#include "system/shield.h"
+
+/* A short cut from a stack's raw addresses to its origin. It can be dropped at any time. */
+struct recent {
+    uint64_t hash;
+    uint32_t number;
+};
+
+enum { RECENT_MAX = 1 << 19 };
+
+atomic_bool record_is_started;
+static atomic_bool ever_started;
+static pthread_mutex_t mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static struct table recent;
+static char phase[CUDASPY_MARK_MAX + 1]; /* marked before there was a log */
+/* A signal handler may fork or exit while its thread holds the lock. */
+static THREAD_LOCAL volatile bool holding;
+static THREAD_LOCAL bool locked_for_fork;
+
+void record_lock(void) {
+    holding = true;
+    pthread_mutex_lock(&mutex);
+}
+
+void record_unlock(void) {
+    pthread_mutex_unlock(&mutex);
+    holding = false;
+}
+
+static void before_fork(void) {
+    locked_for_fork = !holding;
+    if (locked_for_fork)
+        record_lock();
+}
+
+static void after_fork_in_parent(void) {
+    if (locked_for_fork)
+        record_unlock();
+}
+
+static void after_fork_in_child(void) {
+    record_is_started = false;
+    log_forget();
+    identity_forget();
+    modules_forget();
+    intern_forget();
+    blocks_forget();
+    devices_forget();
+    TABLE_CLEAR(&recent, struct recent);
+    after_fork_in_parent();
+}
+
+/* Nothing is torn down: destructors and other threads go on allocating and freeing after this. */
+static void at_exit(int status, void *unused) {
+    (void)unused;
+    if (!record_started() || holding)
+        return;
+    struct shield shield;
+    shield_raise(&shield);
+    record_lock();
+    identity_write_settings();
+    log_mark_exit(status);
+    record_unlock();
+    shield_lower(&shield);
+}
+
+static void write_mark(void) {
+    log_write(&(struct cudaspy_record){CUDASPY_MARK, .mark = {text_of(phase)}});
+}
+
+void record_start(void) {
+    if (record_started())
+        return;
+    struct shield shield;
+    shield_raise(&shield);
+    python_attach();
+    if (!atomic_exchange(&ever_started, true)) {
+        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+        on_exit(at_exit, NULL);
+    }
+    record_lock();
+    if (!record_started()) {
+        options_load();
+        struct cudaspy_process process = identity_describe();
+        log_open(&process);
+        identity_write_settings();
+        if (phase[0])
+            write_mark();
+        atomic_store_explicit(&record_is_started, true, memory_order_release);
+    }
+    record_unlock();
+    shield_lower(&shield);
+}
+
+bool record_ever_started(void) {
+    return ever_started;
+}
+
+static uint32_t remember(uint64_t hash, uint32_t number) {
+    if (recent.count >= RECENT_MAX)
+        TABLE_CLEAR(&recent, struct recent);
+    struct recent *entry = number ? TABLE_INSERT(&recent, struct recent, hash) : NULL;
+    if (entry)
+        entry->number = number;
+    return number;
+}
+
+uint32_t record_stackless(const struct origin *origin) {
+    uint64_t hash = origin_hash(origin, 0);
+    const struct recent *entry = TABLE_FIND(&recent, struct recent, hash);
+    return entry ? entry->number : remember(hash, intern_origin(origin, NULL));
+}
+
+/* A tensor's native frames are the framework's own, and there are many more tensors than driver calls. */
+static bool python_suffices(const struct origin *origin) {
+    return origin->kind == CUDASPY_KIND_TENSOR;
+}
+
+static __attribute__((noinline)) uint32_t learn(const struct origin *origin, uint64_t hash) {
+    record_unlock();
+    struct stack *stack = stack_capture(origin->base, python_suffices(origin));
+    record_lock();
+    size_t modules_before = modules_count();
+    uint32_t number = intern_origin(origin, stack);
+    if (stack) {
+        remember(hash, number);
+        stack_release(stack);
+    }
+    if (modules_count() > modules_before) {
+        /* A program can embed an interpreter after it has started CUDA. */
+        record_unlock();
+        python_attach();
+        record_lock();
+    }
+    return number;
+}
+
+uint32_t record_lock_for(const struct origin *origin) {
+    uint64_t hash = origin->base ? origin_hash(origin, stack_hash(origin->base, python_suffices(origin))) : 0;
+    record_lock();
+    if (!origin->base)
+        return record_stackless(origin);
+    const struct recent *entry = TABLE_FIND(&recent, struct recent, hash);
+    return entry ? entry->number : learn(origin, hash);
+}
+
+uint32_t record_origin(const struct origin *origin) {
+    uint32_t number = record_lock_for(origin);
+    record_unlock();
+    return number;
+}
+
+void record_write(struct cudaspy_record *record) {
+    record_lock();
+    log_write(record);
+    record_unlock();
+}
+
+void record_event(const struct origin *origin, struct cudaspy_record *record) {
+    if (!record_started())
+        return;
+    record->alloc.origin = record_lock_for(origin);
+    if (record->alloc.origin)
+        log_write(record);
+    else
+        log_lose();
+    record_unlock();
+}
+
+void record_mark(const char *name) {
+    record_lock();
+    *stpncpy(phase, name, CUDASPY_MARK_MAX) = '\0';
+    if (record_started())
+        write_mark();
+    record_unlock();
+}
+
+void record_code_unloaded(void) {
+    if (!record_started())
+        return;
+    record_lock();
+    if (modules_drop_unloaded()) {
+        native_forget();
+        TABLE_CLEAR(&recent, struct recent);
+    }
+    record_unlock();
+}

@@ -1,0 +1,63 @@
+/* The recorder: one lock, under which every thread's events get their one order in the log.
+ *
+ * The lock is never held across a driver call or an unwind. Unless a declaration says otherwise, functions here take
+ * it themselves. */
+#ifndef RECORD_RECORD_H
+#define RECORD_RECORD_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "common/table.h"
+#include "cudaspy/format.h"
+
+/* Who is asking, and for what. The strings are static. */
+struct origin {
+    const char *call, *via;
+    const void *base; /* the hook's frame, for a stack; NULL for none */
+    uint8_t kind, device, flags;
+};
+
+static inline uint64_t origin_hash(const struct origin *origin, uint64_t stack) {
+    uint64_t small = (uint64_t)origin->kind << 56 | (uint64_t)origin->device << 49 | (uint64_t)origin->flags << 48;
+    return hash_mix(hash_mix(stack, (uintptr_t)origin->call ^ small), (uintptr_t)origin->via) | 1;
+}
+
+extern atomic_bool record_is_started;
+
+/* Reads the options and opens the log, the first time. Call when the program does something with CUDA that is worth
+ * a log: a free alone is not, or every forked child that drops its parent's tensors would make one. */
+void record_start(void);
+
+static inline bool record_started(void) {
+    return atomic_load_explicit(&record_is_started, memory_order_acquire);
+}
+
+/* Whether this process, or one that it was forked from, has started. */
+bool record_ever_started(void);
+
+/* Other modules keep their own small tables under this lock too, so that a fork finds all of them whole. */
+void record_lock(void);
+void record_unlock(void);
+
+/* Takes the lock, which the caller releases, and returns the origin's number; 0 if it could not be kept. */
+uint32_t record_lock_for(const struct origin *origin);
+
+/* The origin's number, for an event that comes later. */
+uint32_t record_origin(const struct origin *origin);
+
+/* With the lock held: the number of an origin that has no stack. */
+uint32_t record_stackless(const struct origin *origin);
+
+void record_write(struct cudaspy_record *record);
+
+/* For a record whose first field is an origin. */
+void record_event(const struct origin *origin, struct cudaspy_record *record);
+
+/* Starts a phase. A mark alone makes no log. */
+void record_mark(const char *name);
+
+/* Call after every dlclose. */
+void record_code_unloaded(void);
+
+#endif

@@ -1,0 +1,190 @@
+#include "record/snapshot.h"
+
+#include <sys/resource.h>
+
+#include "common/codec.h"
+#include "common/nvml.h"
+#include "record/blocks.h"
+#include "record/devices.h"
+#include "record/identity.h"
+#include "record/log.h"
+#include "system/driver.h"
+#include "system/host.h"
+#include "system/loader.h"
+#include "system/note.h"
+#include "system/shield.h"
+
+/* A full snapshot takes a millisecond or more: a burst of eight, then four a second. */
+enum { SNAPSHOT_BURST = 8, SNAPSHOT_INTERVAL_US = 250000 };
+
+static bool take_ration(void) {
+    static uint64_t paid_until_us;
+    record_lock();
+    uint64_t now_us = clock_us(CLOCK_MONOTONIC);
+    bool allowed = paid_until_us < now_us + (uint64_t)SNAPSHOT_BURST * SNAPSHOT_INTERVAL_US;
+    if (allowed)
+        paid_until_us = max_of(paid_until_us, now_us) + SNAPSHOT_INTERVAL_US;
+    record_unlock();
+    return allowed;
+}
+
+/* No thread waits for another to load it, which would mean waiting on the loader's lock. */
+static bool load_nvml(struct nvml *nvml) {
+    static atomic_bool missing;
+    if (!missing && !nvml_load(nvml))
+        missing = true;
+    return !missing;
+}
+
+/* NVML's ordinals are not CUDA's. */
+static nvml_card card_of(const struct nvml *nvml, unsigned device) {
+    nvml_card card;
+    return device != CUDASPY_NO_DEVICE && nvml->by_uuid(devices_uuid(device).text, &card) == 0 ? card : NULL;
+}
+
+static bool read_card(const struct nvml *nvml, unsigned device, struct device_memory *memory) {
+    nvml_card card = card_of(nvml, device);
+    if (!card || !nvml_card_memory(nvml, card, &memory->free_bytes, &memory->total_bytes))
+        return false;
+    *memory = devices_limited(*memory);
+    return true;
+}
+
+/* For a thread with no context on the device, as when it could not make one. */
+static bool sample_from_outside(unsigned device, struct device_memory *memory) {
+    struct nvml nvml;
+    if (device == CUDASPY_NO_DEVICE || !load_nvml(&nvml) || !read_card(&nvml, device, memory))
+        return false;
+    record_write(&(struct cudaspy_record){CUDASPY_SAMPLE, .sample = {device, memory->free_bytes, memory->total_bytes}});
+    return true;
+}
+
+struct tenants {
+    struct nvml_processes here, elsewhere;
+    unsigned other_cards[NVML_HOLDERS_MAX];
+};
+
+static void count_other_cards(const struct nvml *nvml, nvml_card card, struct tenants *tenants) {
+    unsigned count = 0;
+    nvml_card other;
+    for (unsigned index = 0; tenants->here.count > 1 && nvml->count(&count) == 0 && index < count; index++)
+        if (nvml->by_index(index, &other) == 0 && other != card &&
+            nvml_card_processes(nvml, other, &tenants->elsewhere))
+            for (unsigned at = 0; at < tenants->here.count; at++)
+                tenants->other_cards[at] += nvml_lists(&tenants->elsewhere, tenants->here.items[at].pid);
+}
+
+static void write_holders(const struct tenants *tenants, bool has_context) {
+    long pid = getpid(), parent = getppid();
+    bool lists_us = nvml_lists(&tenants->here, pid);
+    for (unsigned index = 0; index < tenants->here.count; index++) {
+        const struct nvml_process *process = &tenants->here.items[index];
+        /* If we hold a context and are not listed, the pids are another namespace's. */
+        struct nvml_holder holder =
+            nvml_describe(process, lists_us || (!has_context && nvml_pid_is_local(process->pid)));
+        if (holder.pid == pid)
+            holder.flags |= CUDASPY_HOLDER_SELF;
+        else if (holder.name[0] && (holder.parent == parent || holder.parent == pid || holder.pid == parent))
+            holder.flags |= CUDASPY_HOLDER_SIBLING;
+        record_write(&(struct cudaspy_record){CUDASPY_HOLDER, .holder = {process->pid, holder.bytes, holder.flags,
+                                                                         holder.age_s, tenants->other_cards[index],
+                                                                         text_of(holder.user), text_of(holder.name)}});
+    }
+}
+
+static void write_other_cards(const struct nvml *nvml, unsigned device) {
+    int count = 0;
+    driver.device_count(&count);
+    struct device_memory memory;
+    for (unsigned other = 0; other < min_of((uint64_t)count, CUDASPY_NO_DEVICE); other++)
+        if (other != device && read_card(nvml, other, &memory)) {
+            devices_describe(other);
+            record_write(
+                &(struct cudaspy_record){CUDASPY_CARD, .card = {other, memory.free_bytes, memory.total_bytes}});
+        }
+}
+
+static bool shadow_gap_is_protected(void) {
+    if (!loader_symbol(RTLD_DEFAULT, "__asan_init", NULL))
+        return false;
+    const char *(*built_in)(void) = (const char *(*)(void))loader_symbol(RTLD_DEFAULT, "__asan_default_options", NULL);
+    const char *sources[] = {getenv("ASAN_OPTIONS"), built_in ? built_in() : NULL};
+    for (size_t index = 0; index < COUNT_OF(sources); index++)
+        if (sources[index] &&
+            (strstr(sources[index], "protect_shadow_gap=0") || strstr(sources[index], "protect_shadow_gap=false")))
+            return false;
+    return true;
+}
+
+static struct cudaspy_snapshot read_limits(unsigned device) {
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    struct proc_status status = {0};
+    char mapping_limit[24];
+    getrlimit(RLIMIT_AS, &limit);
+    proc_status(getpid(), &status);
+    file_read("/proc/sys/vm/max_map_count", mapping_limit, sizeof mapping_limit);
+    struct host_memory host = host_memory();
+    return (struct cudaspy_snapshot){.device = device,
+                                     .flags = shadow_gap_is_protected() ? CUDASPY_SNAPSHOT_SHADOW_GAP : 0,
+                                     .address_limit_bytes = limit.rlim_cur == RLIM_INFINITY ? 0 : limit.rlim_cur,
+                                     .address_used_bytes = status.address_bytes,
+                                     .mapping_limit = strtoull(mapping_limit, NULL, 10),
+                                     .mappings = file_count("/proc/self/maps", '\n', NULL, NULL),
+                                     .host_available_bytes = host.available_bytes,
+                                     .host_total_bytes = host.total_bytes};
+}
+
+static void write_surroundings(unsigned device, bool has_context) {
+    struct cudaspy_snapshot snapshot = read_limits(device);
+    struct nvml nvml;
+    nvml_card card = device != CUDASPY_NO_DEVICE && load_nvml(&nvml) ? card_of(&nvml, device) : NULL;
+    struct tenants *tenants = card ? pages_take(sizeof *tenants) : NULL;
+    if (tenants && nvml_card_processes(&nvml, card, &tenants->here))
+        snapshot.flags |= CUDASPY_SNAPSHOT_LISTED;
+    record_lock();
+    identity_write_settings();
+    log_write(&(struct cudaspy_record){CUDASPY_SNAPSHOT, .snapshot = snapshot});
+    record_unlock();
+    if (!tenants)
+        return;
+    count_other_cards(&nvml, card, tenants);
+    write_holders(tenants, has_context);
+    write_other_cards(&nvml, device);
+    munmap(tenants, sizeof *tenants);
+}
+
+static void announce(const struct origin *origin, const struct cudaspy_failure *failure,
+                     const struct device_memory *memory) {
+    char size[40] = "", room[80] = "", what[48] = "ran out of memory";
+    if (failure->bytes)
+        snprintf(size, sizeof size, "(%s)", SIZE_TEXT(failure->bytes));
+    if (failure->result != CUDA_ERROR_OUT_OF_MEMORY)
+        snprintf(what, sizeof what, "failed with error %" PRIu64, failure->result);
+    else if (failure->cause == CUDASPY_BY_FAIL)
+        snprintf(what, sizeof what, "was made to fail by CUDASPY_FAIL");
+    if (memory)
+        snprintf(room, sizeof room, " with %s free on GPU %u", SIZE_TEXT(memory->free_bytes), origin->device);
+    const char *path = log_quoted_path();
+    note("%s%s %s%s%s%s", origin->via ? origin->via : origin->call, size, what, room,
+         path ? "; to see why, run: cudaspy report " : "", path ? path : "");
+}
+
+void snapshot_failure(const struct origin *origin, struct cudaspy_failure failure) {
+    struct shield shield;
+    shield_raise(&shield);
+    /* Free memory first, and the failure right after it: other threads go on freeing meanwhile. */
+    record_origin(origin);
+    struct device_memory memory;
+    bool has_context = devices_sample(origin->device, &memory);
+    bool rationed = (failure.result == CUDA_ERROR_OUT_OF_MEMORY || failure.bytes >= ABSURD_BYTES) && take_ration();
+    bool sampled = has_context || (rationed && sample_from_outside(origin->device, &memory));
+    record_event(origin, &(struct cudaspy_record){CUDASPY_FAILURE, .failure = failure});
+    blocks_watch_launches();
+    if (rationed)
+        write_surroundings(origin->device, has_context);
+
+    static _Atomic pid_t announced_by;
+    if (atomic_exchange(&announced_by, getpid()) != getpid())
+        announce(origin, &failure, sampled ? &memory : NULL);
+    shield_lower(&shield);
+}

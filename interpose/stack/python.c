@@ -1,0 +1,174 @@
+#include "stack/python.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include "common/table.h"
+#include "common/units.h"
+#include "system/loader.h"
+#include "system/note.h"
+
+/* Offsets in the 64-bit builds with a GIL; they hold across a version's patch releases. 0 where a version has no such
+ * member. Until 3.11 a chain of `cframe` records marks the interpreter's native frames; later, entry frames do. */
+struct layout {
+    unsigned minor;
+    uint8_t thread_frame, thread_cframe, cframe_frame, cframe_previous;
+    uint8_t frame_previous, frame_code, frame_instruction, frame_owner, frame_is_entry;
+    uint8_t code_file, code_name, code_first_line, code_lines, code_version, code_first_traceable, code_instructions;
+    uint8_t ascii_bytes, compact_bytes;
+};
+
+static const struct layout layouts[] = {
+    {10, 24, 48, 0, 8, 24, 32, 96, 0, 0, 104, 112, 40, 120, 0, 0, 0, 48, 72},
+    {11, 0, 56, 8, 16, 48, 32, 56, 69, 68, 112, 120, 72, 136, 0, 168, 184, 48, 72},
+    {12, 0, 56, 0, 0, 8, 0, 56, 70, 0, 112, 120, 68, 136, 92, 176, 192, 40, 56},
+    {13, 72, 0, 0, 0, 8, 0, 56, 70, 0, 112, 120, 68, 136, 92, 184, 200, 40, 56},
+    {14, 72, 0, 0, 0, 8, 0, 56, 74, 0, 112, 120, 68, 136, 92, 192, 208, 40, 56},
+};
+
+enum { OBJECT_TYPE = 8, OBJECT_LENGTH = 16, STRING_STATE = 32, BYTES_DATA = 32 };
+enum { STRING_KIND_SHIFT = 2, STRING_COMPACT = 0x20, STRING_ASCII = 0x40 };
+enum { OWNED_BY_GENERATOR = 1, OWNED_BY_INTERPRETER_LEAST = 3, REFERENCE_TAG_MASK = 3, CODE_UNIT_BYTES = 2 };
+
+static struct {
+    const char *(*this_thread)(void);
+    int (*is_finalizing)(void);
+    int (*line_of)(const void *code, int offset);
+    const void *code_type;
+} python;
+
+static const struct layout *_Atomic attached;
+
+#define MEMBER(type, object, offset) (*(type const *)(const void *)((const char *)(object) + (offset)))
+#define POINTER(object, offset) MEMBER(const char *, object, offset)
+
+static void *find(const char *name) {
+    return loader_symbol(RTLD_DEFAULT, name, NULL);
+}
+
+void python_attach(void) {
+    static atomic_bool found;
+    const char *(*get_version)(void) = found ? NULL : (const char *(*)(void))find("Py_GetVersion");
+    if (!get_version)
+        return;
+    void *this_thread = find("PyGILState_GetThisThreadState"), *line_of = find("PyCode_Addr2Line");
+    void *is_finalizing = find("Py_IsFinalizing"), *code_type = find("PyCode_Type");
+    is_finalizing = is_finalizing ? is_finalizing : find("_Py_IsFinalizing");
+    bool free_threaded = find("_Py_MergeZeroLocalRefcount") != NULL;
+    if (atomic_exchange(&found, true))
+        return;
+    python.this_thread = (const char *(*)(void))this_thread;
+    python.is_finalizing = (int (*)(void))is_finalizing;
+    python.line_of = (int (*)(const void *, int))line_of;
+    python.code_type = code_type;
+
+    const char *version = get_version();
+    unsigned long minor = strncmp(version, "3.", 2) == 0 ? strtoul(version + 2, NULL, 10) : 0;
+    for (size_t index = 0; index < COUNT_OF(layouts); index++)
+        if (layouts[index].minor == minor && !free_threaded && this_thread && is_finalizing && line_of && code_type)
+            attached = &layouts[index];
+    if (!attached)
+        note("Python %.*s%s gets native stacks only; use CPython 3.10 to 3.14 to see the script's lines",
+             (int)strcspn(version, " "), version, free_threaded ? " (free-threaded)" : "");
+}
+
+struct string {
+    const char *data;
+    size_t length, character_bytes;
+};
+
+static struct string string_of(const struct layout *layout, const char *object) {
+    unsigned state = MEMBER(uint32_t, object, STRING_STATE);
+    if (!(state & STRING_COMPACT))
+        return (struct string){"?", 1, 1};
+    return (struct string){object + (state & STRING_ASCII ? layout->ascii_bytes : layout->compact_bytes),
+                           MEMBER(size_t, object, OBJECT_LENGTH), state >> STRING_KIND_SHIFT & 7};
+}
+
+/* Code made at run time dies, and the next object often lands on the same addresses, strings and all. From 3.12 each
+ * has a serial number; before that, only the contents tell two apart. */
+static uint64_t code_identity(const struct layout *layout, const char *code) {
+    uint32_t version = layout->code_version ? MEMBER(uint32_t, code, layout->code_version) : 0;
+    if (version)
+        return (uintptr_t)code ^ (uint64_t)version << 32;
+    struct string file = string_of(layout, POINTER(code, layout->code_file));
+    struct string name = string_of(layout, POINTER(code, layout->code_name));
+    const char *lines = POINTER(code, layout->code_lines);
+    uint64_t hash =
+        hash_bytes(MEMBER(uint32_t, code, layout->code_first_line), file.data, file.length * file.character_bytes);
+    hash = hash_bytes(hash, name.data, name.length * name.character_bytes);
+    return hash_bytes(hash, lines + BYTES_DATA, MEMBER(size_t, lines, OBJECT_LENGTH));
+}
+
+/* The current instruction, or -1 for a frame that tracebacks leave out because it has not started. */
+static int instruction_offset(const struct layout *layout, const char *frame, const char *code) {
+    if (!layout->code_instructions)
+        return MEMBER(int, frame, layout->frame_instruction) * CODE_UNIT_BYTES;
+    int offset = (int)(POINTER(frame, layout->frame_instruction) - (code + layout->code_instructions));
+    bool started = MEMBER(char, frame, layout->frame_owner) == OWNED_BY_GENERATOR ||
+                   offset >= MEMBER(int, code, layout->code_first_traceable) * CODE_UNIT_BYTES;
+    return started ? offset : -1;
+}
+
+__attribute__((no_sanitize("address", "thread"))) size_t python_walk(struct python_frame *frames, uint64_t *hash) {
+    const struct layout *layout = atomic_load_explicit(&attached, memory_order_acquire);
+    /* At shutdown the main thread frees the states of the others. */
+    const char *thread = layout && !python.is_finalizing() ? python.this_thread() : NULL;
+    if (!thread)
+        return 0;
+    const char *cframe = layout->thread_cframe ? POINTER(thread, layout->thread_cframe) : NULL;
+    const char *frame = layout->thread_frame ? POINTER(thread, layout->thread_frame)
+                        : cframe             ? POINTER(cframe, layout->cframe_frame)
+                                             : NULL;
+    size_t depth = 0, placed = 0;
+    uint64_t mixed = *hash;
+    for (; frame && depth < PYTHON_DEPTH_MAX; frame = POINTER(frame, layout->frame_previous)) {
+        if (!layout->cframe_previous && MEMBER(char, frame, layout->frame_owner) >= OWNED_BY_INTERPRETER_LEAST) {
+            for (; frames && placed < depth; placed++)
+                frames[placed].stack_address = (uintptr_t)frame;
+            continue;
+        }
+        const char *code =
+            (const char *)(MEMBER(uintptr_t, frame, layout->frame_code) & ~(uintptr_t)REFERENCE_TAG_MASK);
+        if (!code || POINTER(code, OBJECT_TYPE) != python.code_type)
+            break;
+        int offset = instruction_offset(layout, frame, code);
+        if (offset >= 0) {
+            uint64_t identity = hash_mix(code_identity(layout, code), (uint64_t)offset << 48);
+            mixed = hash_mix(mixed, identity);
+            if (frames)
+                frames[depth] = (struct python_frame){code, offset, identity,
+                                                      layout->cframe_previous ? (uintptr_t)cframe : UINTPTR_MAX};
+            depth++;
+        }
+        if (layout->cframe_previous && cframe &&
+            (!layout->frame_is_entry || MEMBER(char, frame, layout->frame_is_entry)))
+            cframe = POINTER(cframe, layout->cframe_previous);
+    }
+    *hash = mixed;
+    return depth;
+}
+
+/* The C library's converters follow the program's locale, and Python's own would allocate. */
+static void copy_as_utf8(struct string string, char *out, size_t size) {
+    const char *end = out + size - 5;
+    for (size_t index = 0; index < string.length && out < end; index++) {
+        uint32_t point = 0;
+        memcpy(&point, string.data + index * string.character_bytes, min_of(string.character_bytes, sizeof point));
+        unsigned following = (unsigned)(point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
+        *out++ = (char)(following ? 0xff80U >> following | point >> 6 * following : point);
+        while (following-- > 0)
+            *out++ = (char)(0x80 | (point >> 6 * following & 0x3f));
+    }
+    *out = '\0';
+}
+
+void python_describe(const struct python_frame *frame, struct python_source *source) {
+    const struct layout *layout = attached;
+    copy_as_utf8(string_of(layout, POINTER(frame->code, layout->code_name)), source->function, sizeof source->function);
+    copy_as_utf8(string_of(layout, POINTER(frame->code, layout->code_file)), source->file, sizeof source->file);
+    int line = python.line_of(frame->code, frame->offset);
+    source->line = line > 0 ? (unsigned)line : 0;
+}

@@ -1,0 +1,36 @@
+/* The calling thread's CPython frames, read from memory.
+ *
+ * The thread may not hold the GIL, and may hold an allocator's mutex. So nothing here takes the GIL, runs Python or
+ * touches a reference count. A thread's own frames, and the code objects that they keep alive, cannot change while it
+ * is inside a call. */
+#ifndef STACK_PYTHON_H
+#define STACK_PYTHON_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { PYTHON_DEPTH_MAX = 255 };
+
+struct python_frame {
+    const void *code;
+    int offset;              /* of the current instruction, in bytes */
+    uint64_t identity;       /* differs when the code object's address has been reused */
+    uintptr_t stack_address; /* somewhere in the native frame of the interpreter loop that runs it */
+};
+
+struct python_source {
+    char function[256], file[1024];
+    unsigned line;
+};
+
+/* Looks for an interpreter in the process, unless one is known already. Takes the loader's lock. */
+void python_attach(void);
+
+/* Innermost first. Returns the depth and folds the frames into *hash. `frames` is NULL, or has room for
+ * PYTHON_DEPTH_MAX. */
+size_t python_walk(struct python_frame *frames, uint64_t *hash);
+
+/* Only for a frame of the calling thread that is still running. */
+void python_describe(const struct python_frame *frame, struct python_source *source);
+
+#endif

@@ -1,0 +1,58 @@
+#include "system/driver.h"
+
+#include <stdatomic.h>
+
+#include "cudaspy/format.h"
+#include "system/loader.h"
+
+struct driver driver;
+
+static CUresult not_supported(void) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+static void *find(void *library, const char *symbol) {
+    void *function = library ? loader_symbol(library, symbol, NULL) : NULL;
+    return function ? function : (void *)not_supported;
+}
+
+void driver_attach(void) {
+    /* No lock: this takes the loader's, which a constructor that calls CUDA already holds. Threads that race here
+     * find the same pointers, and only the first store of each changes anything. */
+    static atomic_bool attached;
+    if (atomic_load_explicit(&attached, memory_order_acquire))
+        return;
+    void *library = loader_driver();
+#define DRIVER_RESOLVE(member, symbol, parameters)                                   \
+    {                                                                                \
+        CUresult(*found) parameters = (CUresult(*) parameters)find(library, symbol); \
+        if (__atomic_load_n(&driver.member, __ATOMIC_RELAXED) != found)              \
+            __atomic_store_n(&driver.member, found, __ATOMIC_RELAXED);               \
+    }
+    DRIVER_CALLS(DRIVER_RESOLVE)
+    atomic_store_explicit(&attached, library != NULL, memory_order_release);
+}
+
+unsigned driver_device_number(int ordinal) {
+    return ordinal >= 0 && ordinal < CUDASPY_NO_DEVICE ? (unsigned)ordinal : CUDASPY_NO_DEVICE;
+}
+
+unsigned driver_current_device(void) {
+    CUdevice device;
+    return driver.context_device(&device) == CUDA_SUCCESS ? driver_device_number(device) : CUDASPY_NO_DEVICE;
+}
+
+CUcontext driver_current_context(void) {
+    CUcontext context;
+    return driver.context_current(&context) == CUDA_SUCCESS ? context : NULL;
+}
+
+CUstreamCaptureMode driver_relax(void) {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver.exchange_capture_mode(&mode);
+    return mode;
+}
+
+void driver_restore(CUstreamCaptureMode mode) {
+    driver.exchange_capture_mode(&mode);
+}
