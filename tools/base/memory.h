@@ -1,0 +1,45 @@
+/* Memory for the program. Allocation never fails (the program ends with a message), and everything can be given back
+ * at once, so that a model needs no destructor. */
+#ifndef BASE_MEMORY_H
+#define BASE_MEMORY_H
+
+#include <stdlib.h>
+
+#include "common/table.h"
+
+/* Zeroed. */
+void *memory_new(size_t bytes) __attribute__((malloc, returns_nonnull));
+/* The added part is not zeroed. */
+void *memory_resize(void *memory, size_t bytes) __attribute__((returns_nonnull));
+void memory_free(void *memory);
+void memory_free_all(void);
+
+/* Ends the program if `memory` is NULL. */
+void *memory_required(void *memory) __attribute__((returns_nonnull));
+
+#define NEW(type) ((type *)memory_new(sizeof(type)))
+#define TABLE_PUT(table, type, key) ((type *)memory_required(TABLE_INSERT((table), type, (key))))
+
+#define ARRAY(type)             \
+    struct {                    \
+        type *items;            \
+        size_t count, capacity; \
+    }
+
+void array_reserve(void *items_pointer, size_t *capacity, size_t count, size_t item_bytes);
+
+#define ARRAY_PUSH(array, ...)                                                                   \
+    (array_reserve(&(array).items, &(array).capacity, (array).count + 1, sizeof *(array).items), \
+     (array).items[(array).count] = (__VA_ARGS__), &(array).items[(array).count++])
+#define ARRAY_ADD(array, ...) ((void)ARRAY_PUSH(array, __VA_ARGS__))
+#define ARRAY_EACH(array, item) \
+    for (__typeof__((array).items + 0) item = (array).items; item && item < (array).items + (array).count; item++)
+#define ARRAY_SORT(array, compare) \
+    ((array).count > 1 ? qsort((array).items, (array).count, sizeof *(array).items, (compare)) : (void)0)
+#define ARRAY_FREE(array) (memory_free((array).items), (array).items = NULL, (array).count = (array).capacity = 0)
+#define ARRAY_LAST(array) (&(array).items[(array).count - 1])
+
+/* For comparison functions. */
+#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+
+#endif

@@ -1,0 +1,91 @@
+#include "base/text.h"
+
+#include <wchar.h>
+#include <wctype.h>
+
+/* These are "printable", but reorder or break the text around them. */
+static bool steers_layout(wchar_t character) {
+    return (character >= 0x2028 && character <= 0x202e) || (character >= 0x2066 && character <= 0x2069);
+}
+
+char *text_clean(struct cudaspy_text text) {
+    char *clean = memory_new(text.length + 1), *out = clean;
+    for (size_t at = 0, length; at < text.length; at += length) {
+        wchar_t character = (unsigned char)text.data[at];
+        length = character < 0x80 ? 1 : mbrtowc(&character, text.data + at, text.length - at, &(mbstate_t){0});
+        bool valid = length > 0 && length <= 4;
+        length = valid ? length : 1;
+        if (valid && iswprint((wint_t)character) && !steers_layout(character))
+            out = mempcpy(out, text.data + at, length);
+        else
+            *out++ = '?';
+    }
+    return clean;
+}
+
+char *text_vformat(const char *format, va_list arguments) {
+    va_list again;
+    va_copy(again, arguments);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, again) + 1;
+    va_end(again);
+    char *text = memory_new(size);
+    vsnprintf(text, size, format, arguments);
+    return text;
+}
+
+char *text_format(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = text_vformat(format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+char *text_count(uint64_t count, const char *noun) {
+    return text_format("%" PRIu64 " %s%s", count, noun, count == 1 ? "" : noun[strlen(noun) - 1] == 's' ? "es" : "s");
+}
+
+void text_add(text_list *list, const char *format, ...) {
+    enum { LIST_MAX = 100 };
+    if (list->count >= LIST_MAX)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    const char *text = text_vformat(format, arguments);
+    va_end(arguments);
+    ARRAY_EACH (*list, known)
+        if (strcmp(*known, text) == 0)
+            return;
+    ARRAY_ADD(*list, text);
+}
+
+bool text_starts(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool text_starts_any(const char *text, const char *words) {
+    for (size_t length = 0; (length = list_next(&words, length)) > 0;)
+        if (strncmp(text, words, length) == 0)
+            return true;
+    return false;
+}
+
+bool text_contains_any(const char *text, const char *words) {
+    for (size_t length = 0, text_length = strlen(text); (length = list_next(&words, length)) > 0;)
+        if (memmem(text, text_length, words, length))
+            return true;
+    return false;
+}
+
+const char *text_leaf(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+int complain(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fprintf(stderr, "cudaspy: %s\n", CLEAN(text_vformat(format, arguments)));
+    va_end(arguments);
+    return 2;
+}

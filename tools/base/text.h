@@ -1,0 +1,38 @@
+/* Strings. Whatever comes from a log or a binary passes through text_clean once, on its way into the model. */
+#ifndef BASE_TEXT_H
+#define BASE_TEXT_H
+
+#include <stdarg.h>
+
+#include "base/memory.h"
+#include "common/codec.h"
+#include "common/units.h"
+
+typedef ARRAY(const char *) text_list;
+
+/* Valid UTF-8 that a terminal only displays: anything else becomes '?'. */
+char *text_clean(struct cudaspy_text text);
+#define CLEAN(string) text_clean(text_of(string))
+
+char *text_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+char *text_vformat(const char *format, va_list arguments) __attribute__((format(printf, 1, 0)));
+
+/* "1 block", "3 blocks". */
+char *text_count(uint64_t count, const char *noun);
+
+/* Adds a formatted text, unless the list has it already. */
+void text_add(text_list *list, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+bool text_starts(const char *text, const char *prefix);
+
+/* Whether the text starts with, or contains, any of the space-separated words. */
+bool text_starts_any(const char *text, const char *words);
+bool text_contains_any(const char *text, const char *words);
+
+/* The last component of a path. */
+const char *text_leaf(const char *path);
+
+/* "cudaspy: ..." on stderr. Returns the exit status for bad usage or unreadable input. */
+int complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+#endif

@@ -1,0 +1,56 @@
+/* Subcommands. Each file defines one, and main.c lists them. */
+#ifndef COMMANDS_COMMAND_H
+#define COMMANDS_COMMAND_H
+
+#include "model/model.h"
+
+enum { EXIT_CONDITION_MET = 1, EXIT_BAD_INPUT = 2, FLAGS_MAX = 16 };
+
+struct flag {
+    const char *name;
+    const char *value; /* what its value is called; NULL if it takes none */
+    const char *help;
+    char letter;
+};
+
+/* `values` is in the order of the command's flags: NULL if not given, "" for one that takes no value. */
+struct arguments {
+    const char *values[FLAGS_MAX];
+    char **operands;
+    size_t operand_count;
+};
+
+struct command {
+    const char *name, *operands, *summary, *details;
+    int (*run)(const struct arguments *);
+    struct flag flags[FLAGS_MAX];
+    bool operands_end_flags; /* its first operand starts another program's command line */
+};
+
+extern const struct command run_command, report_command, events_command, watch_command, diff_command, export_command,
+    pack_command, gpus_command, probe_command;
+
+/* Parses the arguments after the command's name and runs it, or answers --help. */
+int command_run(const struct command *command, int count, char **arguments);
+
+/* The newest run at those paths; NULL, after a message, if there is none. */
+struct model *command_load(char *const *paths, size_t count, enum model_depth depth);
+
+/* On stderr, for commands whose output has no place for them. */
+void command_print_notes(const struct model *model);
+
+/* The file to write, or stdout for NULL or "-"; NULL after a message. It refuses to replace a log. */
+FILE *command_open_output(const char *path);
+
+/* Returns 0, or the exit status after a message. */
+int command_close_output(FILE *out, const char *path);
+
+/* Each returns false after a message that names the flag. `text` may be NULL, which leaves the value alone. */
+bool command_size(const char *flag, const char *text, uint64_t *bytes);
+bool command_time(const char *flag, const char *text, uint64_t *duration_us);
+bool command_count(const char *flag, const char *text, uint64_t *count);
+
+/* The index of the name, in any letter case; -1 after a message that lists the names, which end with NULL. */
+int command_choice(const char *flag, const char *text, size_t length, const char *const *names);
+
+#endif

@@ -1,0 +1,63 @@
+#include "diagnose/job.h"
+
+struct gpu_number {
+    uint64_t key;
+    size_t index;
+};
+
+const char *process_label(const struct process *process) {
+    return text_format("%s (pid %" PRIu64 " on %s)",
+                       process->rank ? text_format("rank %s", process->rank) : process_name(process), process->pid,
+                       process->host);
+}
+
+const char *process_ending(const struct process *process) {
+    return process->ended == ENDED_EXIT      ? text_format("exited with %d", process->exit_status)
+           : process->ended == ENDED_RUNNING ? "is running"
+                                             : "ended abruptly";
+}
+
+static void count_gpus(struct job *job, const struct process *process, struct table *numbers) {
+    EACH_DEVICE(process, device) {
+        uint64_t key =
+            hash_bytes(hash_bytes(0, process->host, strlen(process->host)), device->uuid, strlen(device->uuid)) | 1;
+        struct gpu_number *number = TABLE_PUT(numbers, struct gpu_number, key);
+        if (!number->index) {
+            ARRAY_ADD(job->gpus, (struct job_gpu){process->host, device});
+            number->index = job->gpus.count;
+        }
+        struct job_gpu *gpu = &job->gpus.items[number->index - 1];
+        gpu->processes++;
+        gpu->context_only_processes += device->usage[DEVICE_MEMORY].allocations == 0;
+        gpu->summed_peak_bytes += device->usage[DEVICE_MEMORY].peak_bytes;
+    }
+}
+
+static int by_place(const void *left, const void *right) {
+    const struct job_gpu *one = left, *other = right;
+    return strcmp(one->host, other->host) ? strverscmp(one->host, other->host)
+                                          : strcmp(one->device->bus_id, other->device->bus_id);
+}
+
+struct job job_describe(const struct model *model) {
+    const struct process *judged = model->judged;
+    struct job job = {judged && judged->judged->outcome == OUTCOME_FATAL ? judged : NULL};
+    struct table numbers = {0};
+    ARRAY_EACH (model->processes, process) {
+        uint64_t peak_bytes = process->usage[DEVICE_MEMORY].peak_bytes;
+        if (peak_bytes && (!job.lightest || peak_bytes < job.lightest->usage[DEVICE_MEMORY].peak_bytes))
+            job.lightest = process;
+        if (peak_bytes && (!job.heaviest || peak_bytes > job.heaviest->usage[DEVICE_MEMORY].peak_bytes))
+            job.heaviest = process;
+        /* A killed process leaves no time of death; an exit does. */
+        bool exited_badly_later =
+            process->ended == ENDED_EXIT && process->exit_status != 0 && job.first_failed &&
+            process->start_unix_us + process->duration_us >= judged->start_unix_us + judged->judged->time_us;
+        if (job.first_failed && process != judged && (process->ended == ENDED_ABRUPT || exited_badly_later))
+            ARRAY_ADD(job.died_afterwards, process);
+        count_gpus(&job, process, &numbers);
+    }
+    ARRAY_SORT(job.gpus, by_place);
+    TABLE_CLEAR(&numbers, struct gpu_number);
+    return job;
+}

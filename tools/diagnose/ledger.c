@@ -1,0 +1,207 @@
+#include "diagnose/ledger.h"
+
+#define ROW_NAME(name, text) text,
+const char *const row_kind_names[] = {ROW_KINDS(ROW_NAME)};
+
+/* Less than this, beyond a context's expected cost, is taken for error in that estimate and not for a neighbour. */
+#define ESTIMATE_ERROR_BYTES (256 * MIB)
+/* What the driver keeps for a context without charging it to the process. */
+#define UNCHARGED_BYTES (16 * MIB)
+
+/* A context is mostly the default stack of every thread that the GPU can hold. This gives 524 MiB on an H100, where
+ * 526 were measured. */
+uint64_t ledger_context_bytes(const struct device *device) {
+    return device->resident_threads * 1536 + 128 * MIB;
+}
+
+const char *holder_label(const struct holder *holder) {
+    return *holder->name ? text_format("%s (pid %" PRIu64 ")", holder->name, holder->pid)
+                         : text_format("pid %" PRIu64, holder->pid);
+}
+
+static struct row *add(struct ledger *ledger, enum row_kind kind, uint64_t bytes, const char *holder,
+                       const char *detail) {
+    static struct row discarded;
+    ledger->bytes_of[kind] = (int64_t)((uint64_t)ledger->bytes_of[kind] + bytes);
+    return bytes || kind == ROW_FREE ? ARRAY_PUSH(ledger->rows, (struct row){kind, holder, detail, (int64_t)bytes})
+                                     : &discarded;
+}
+
+/* Takes as much of `wanted_bytes` as is left. */
+static uint64_t take(uint64_t *left_bytes, uint64_t wanted_bytes) {
+    uint64_t taken_bytes = min_of(*left_bytes, wanted_bytes);
+    *left_bytes -= taken_bytes;
+    return taken_bytes;
+}
+
+static void add_sites(struct ledger *ledger, const struct moment *moment, size_t site_rows) {
+    bool splits_cache = moment->has_holdings && moment->device->has_tensors;
+    uint64_t left_bytes[] = {[DEVICE_MEMORY] =
+                                 excess(moment->footprint.block_bytes, splits_cache ? moment->cache_bytes : 0),
+                             [TENSOR_MEMORY] = splits_cache ? moment->tensor_bytes : 0};
+    ARRAY_EACH (moment->holdings, holding) {
+        const struct site *site = holding->site;
+        if (!holding_is_shown(moment, holding) || site->is_managed || ledger->rows.count >= site_rows)
+            continue;
+        bool tensors = site->memory == TENSOR_MEMORY;
+        add(ledger,
+            tensors       ? ROW_TENSORS
+            : site->owner ? ROW_LIBRARY
+                          : ROW_SITE,
+            take(&left_bytes[site->memory], holding->bytes), site->label,
+            text_count(holding->blocks, tensors ? "tensor" : "block"))
+            ->holding = holding;
+    }
+    add(ledger, ROW_SITE, left_bytes[DEVICE_MEMORY], moment->has_holdings ? "other sites" : "the program's blocks",
+        NULL);
+    add(ledger, ROW_TENSORS, left_bytes[TENSOR_MEMORY], "other tensors", NULL);
+    if (!splits_cache)
+        return;
+    add(ledger, ROW_IDLE_CACHE, moment->idle_segment_bytes, "PyTorch's cache: idle segments", "can be released");
+    add(ledger, ROW_PINNED_CACHE, moment->pinned_idle_bytes, "PyTorch's cache: gaps by tensors", "cannot be released");
+    uint64_t beyond_bytes =
+        moment->tensor_bytes + moment->idle_segment_bytes + moment->pinned_idle_bytes - moment->cache_bytes;
+    if (beyond_bytes < ABSURD_BYTES)
+        add(ledger, ROW_ON_HOST, -beyond_bytes, "of those, not on this GPU",
+            moment->footprint.absent_bytes ? "moved by shrink" : NULL);
+    else
+        add(ledger, ROW_IDLE_CACHE, -beyond_bytes, "PyTorch's cache: not yet mapped", NULL);
+}
+
+/* The page model yields to the driver's own figure. */
+static void add_waste(struct ledger *ledger, const struct moment *moment, uint64_t *left_bytes) {
+    const struct footprint *footprint = &moment->footprint;
+    uint64_t modelled_bytes = footprint->rounding_bytes + footprint->trapped_bytes + footprint->idle_pool_bytes;
+    uint64_t least_context_bytes = moment->contexts * ledger_context_bytes(moment->device) / 4;
+    uint64_t room_bytes = min_of(excess(*left_bytes, least_context_bytes), modelled_bytes);
+    if (modelled_bytes - room_bytes > 2 * GPU_PAGE_BYTES)
+        text_add(&ledger->notes,
+                 "the page model expects %s more in use than the driver reports; the driver's figure is used",
+                 SIZE_TEXT(modelled_bytes - room_bytes));
+    *left_bytes -= room_bytes;
+    add(ledger, ROW_IDLE_POOL, take(&room_bytes, footprint->idle_pool_bytes), "idle in memory pools", NULL);
+    add(ledger, ROW_ROUNDING, take(&room_bytes, footprint->rounding_bytes), "rounding up to 2 MiB pages", NULL);
+    add(ledger, ROW_TRAPPED, take(&room_bytes, footprint->trapped_bytes), "freed, but trapped in pinned pages", NULL);
+}
+
+static uint64_t distance(uint64_t a, uint64_t b) {
+    return a > b ? a - b : b - a;
+}
+
+/* With another namespace's pids, ours is missing or is a stranger's: then the entry of the right size is ours. */
+static const struct holder *find_self(struct ledger *ledger, const struct moment *moment,
+                                      const struct snapshot *snapshot, uint64_t expected_bytes,
+                                      uint64_t tolerance_bytes) {
+    const struct holder *by_pid = NULL, *by_size = NULL;
+    ARRAY_EACH (snapshot->holders, holder) {
+        by_pid = holder->flags & CUDASPY_HOLDER_SELF ? holder : by_pid;
+        if (distance(holder->bytes, expected_bytes) <=
+            (by_size ? distance(by_size->bytes, expected_bytes) : tolerance_bytes))
+            by_size = holder;
+    }
+    if (by_pid || !moment->contexts)
+        return by_pid;
+    if (snapshot->holders.count > 0)
+        text_add(&ledger->notes,
+                 "NVML's pids belong to another namespace (a container?), so other processes have no names%s",
+                 by_size ? "; this one was recognised by its size" : "");
+    return by_size;
+}
+
+static int by_bytes(const void *left, const void *right) {
+    const struct row *one = left, *other = right;
+    return one->bytes != other->bytes ? ORDER(other->bytes, one->bytes) : strcmp(one->holder, other->holder);
+}
+
+static void sort_from(struct ledger *ledger, size_t first) {
+    if (ledger->rows.count > first)
+        qsort(ledger->rows.items + first, ledger->rows.count - first, sizeof(struct row), by_bytes);
+}
+
+static void add_neighbours(struct ledger *ledger, const struct snapshot *snapshot, const struct holder *self,
+                           uint64_t room_bytes) {
+    ARRAY_EACH (snapshot->holders, holder) {
+        if (holder == self)
+            continue;
+        add(ledger, ROW_OTHER_PROCESS, take(&room_bytes, holder->bytes), holder_label(holder),
+            holder->flags & CUDASPY_HOLDER_ORPHAN ? "orphaned process" : "another process")
+            ->neighbour = holder;
+        if (holder->flags & CUDASPY_HOLDER_UNSIZED)
+            text_add(&ledger->notes, "the driver withholds how much each process uses (MIG, MPS or WSL2)");
+    }
+}
+
+/* Shares out what is in use and is none of the process's blocks. */
+static void add_rest(struct ledger *ledger, const struct moment *moment, const struct snapshot *snapshot,
+                     uint64_t left_bytes) {
+    uint64_t local_bytes = take(&left_bytes, moment->stack_bytes * moment->device->resident_threads);
+    add(ledger, ROW_LOCAL, local_bytes,
+        moment->stack_kernel ? text_format("stacks for kernel %s", moment->stack_kernel)
+                             : "kernel stacks (the stack limit)",
+        text_format("%s a thread", SIZE_TEXT(moment->stack_bytes + KIB)));
+    uint64_t accounted_bytes = footprint_bytes(&moment->footprint) + local_bytes;
+    uint64_t expected_bytes = moment->contexts * ledger_context_bytes(moment->device) +
+                              (uint64_t)(moment->code_bytes > 0 ? moment->code_bytes : 0);
+    uint64_t plausible_bytes = moment->contexts ? expected_bytes + 2 * ledger_context_bytes(moment->device) : 0;
+
+    bool listed = snapshot && snapshot->limits.flags & CUDASPY_SNAPSHOT_LISTED;
+    const struct holder *self =
+        listed ? find_self(ledger, moment, snapshot, accounted_bytes + expected_bytes, plausible_bytes) : NULL;
+    bool sized = self && !(self->flags & CUDASPY_HOLDER_UNSIZED);
+    uint64_t overhead_bytes = sized ? excess(self->bytes, accounted_bytes) : 0;
+    /* NVML was read a moment later, or for an earlier failure: a figure far off is of another state. */
+    bool agrees = sized && overhead_bytes >= expected_bytes / 4 && overhead_bytes <= left_bytes + UNCHARGED_BYTES;
+    uint64_t context_bytes =
+        take(&left_bytes, agrees ? min_of(overhead_bytes + UNCHARGED_BYTES, plausible_bytes) : expected_bytes);
+
+    size_t first_neighbour = ledger->rows.count;
+    if (listed && (self || !moment->contexts))
+        add_neighbours(ledger, snapshot, self, left_bytes + context_bytes / 2);
+    uint64_t neighbour_bytes = (uint64_t)ledger->bytes_of[ROW_OTHER_PROCESS];
+    context_bytes -= neighbour_bytes - take(&left_bytes, neighbour_bytes);
+    sort_from(ledger, first_neighbour);
+
+    if (left_bytes > ESTIMATE_ERROR_BYTES || agrees) {
+        add(ledger, ROW_MANAGED, take(&left_bytes, moment->footprint.managed_bytes), "managed memory now on the GPU",
+            "inferred");
+        add(ledger, ROW_IN_FLIGHT, take(&left_bytes, moment->in_flight_bytes), "calls under way on other threads",
+            "inferred");
+    }
+    uint64_t unseen_bytes = take(&left_bytes, agrees ? excess(overhead_bytes, plausible_bytes) : 0);
+    if (left_bytes <= ESTIMATE_ERROR_BYTES)
+        *(moment->contexts && !agrees ? &context_bytes : &unseen_bytes) += take(&left_bytes, left_bytes);
+    add(ledger, ROW_CONTEXT, context_bytes, "context and modules", agrees ? NULL : "estimated");
+    add(ledger, ROW_OTHER_PROCESS, left_bytes, neighbour_bytes ? "processes that are not listed" : "other processes",
+        "inferred");
+    add(ledger, ROW_UNATTRIBUTED, unseen_bytes, "unattributed", NULL);
+    ledger->neighbours_measured = left_bytes <= neighbour_bytes;
+    if (left_bytes && snapshot)
+        text_add(&ledger->notes, "%s, so the %s held by others is what this process does not account for",
+                 listed ? "NVML does not show every process here" : "NVML was not available", SIZE_TEXT(left_bytes));
+}
+
+struct ledger ledger_make(const struct moment *moment, const struct snapshot *snapshot, size_t site_rows) {
+    struct ledger ledger = {0};
+    if (!moment->total_bytes)
+        return ledger;
+    bool knows_free = moment->free_bytes != UNKNOWN_BYTES;
+    uint64_t used_bytes = moment->total_bytes - (knows_free ? moment->free_bytes : 0);
+    uint64_t left_bytes = excess(used_bytes, moment->footprint.block_bytes);
+    add_sites(&ledger, moment, site_rows);
+    add_waste(&ledger, moment, &left_bytes);
+    sort_from(&ledger, 0);
+    if (knows_free)
+        add_rest(&ledger, moment, snapshot, left_bytes);
+    else
+        add(&ledger, ROW_UNATTRIBUTED, left_bytes, "free, or held by others", "not known");
+    if (moment->footprint.block_bytes > used_bytes) {
+        add(&ledger, ROW_UNATTRIBUTED, used_bytes - moment->footprint.block_bytes, "unattributed", NULL);
+        text_add(&ledger.notes, "the log has %s more live than the driver reports in use; the driver's figure is used",
+                 SIZE_TEXT(moment->footprint.block_bytes - used_bytes));
+    }
+    if (knows_free)
+        add(&ledger, ROW_FREE, moment->free_bytes, "free", moment->free_is_measured ? NULL : "estimated");
+    for (enum row_kind kind = 0; kind < ROW_OTHER_PROCESS; kind++)
+        ledger.own_bytes += (uint64_t)ledger.bytes_of[kind];
+    return ledger;
+}

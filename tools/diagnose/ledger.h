@@ -1,0 +1,55 @@
+/* Who held a card at one moment. The rows sum to the card's size. */
+#ifndef DIAGNOSE_LEDGER_H
+#define DIAGNOSE_LEDGER_H
+
+#include "model/model.h"
+
+#define ROW_KINDS(X)                      \
+    X(ROW_SITE, "site")                   \
+    X(ROW_LIBRARY, "library")             \
+    X(ROW_TENSORS, "tensors")             \
+    X(ROW_IDLE_CACHE, "cache-idle")       \
+    X(ROW_PINNED_CACHE, "cache-pinned")   \
+    X(ROW_ON_HOST, "on-host")             \
+    X(ROW_ROUNDING, "rounding")           \
+    X(ROW_TRAPPED, "trapped")             \
+    X(ROW_IDLE_POOL, "pool-idle")         \
+    X(ROW_MANAGED, "managed")             \
+    X(ROW_IN_FLIGHT, "in-flight")         \
+    X(ROW_LOCAL, "kernel-local-memory")   \
+    X(ROW_CONTEXT, "context")             \
+    X(ROW_OTHER_PROCESS, "other-process") \
+    X(ROW_UNATTRIBUTED, "unattributed")   \
+    X(ROW_FREE, "free")
+
+#define ROW_KIND(name, text) name,
+enum row_kind { ROW_KINDS(ROW_KIND) ROW_KIND_COUNT };
+
+extern const char *const row_kind_names[ROW_KIND_COUNT];
+
+struct row {
+    enum row_kind kind;
+    const char *holder, *detail;
+    int64_t bytes; /* negative only for ROW_ON_HOST, and for a remainder that the driver contradicts */
+    const struct holding *holding;
+    const struct holder *neighbour; /* NULL for processes that are not listed */
+};
+
+struct ledger {
+    ARRAY(struct row) rows; /* the process's own memory, largest first, then the rest of the card */
+    int64_t bytes_of[ROW_KIND_COUNT];
+    uint64_t own_bytes;
+    bool neighbours_measured;
+    text_list notes;
+};
+
+/* `snapshot` may be NULL. At most `site_rows` sites get a row to themselves. */
+struct ledger ledger_make(const struct moment *moment, const struct snapshot *snapshot, size_t site_rows);
+
+/* What one context is expected to cost on this device. */
+uint64_t ledger_context_bytes(const struct device *device);
+
+/* "python3 (pid 977)" */
+const char *holder_label(const struct holder *holder);
+
+#endif

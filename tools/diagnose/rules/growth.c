@@ -1,0 +1,104 @@
+/* The program's own blocks pile up. */
+#include "diagnose/rule.h"
+
+/* With frees between its blocks a site is plainly in a loop; with only launches between them it may be loading. */
+enum { CYCLES_LEAST = 4, CYCLES_SURE = 8, LAUNCH_CYCLES_LEAST = 6, DEEPER_THAN_ANY_NETWORK = 2000 };
+
+enum leak_evidence { NO_LEAK, LIKELY_LEAK, SURE_LEAK };
+
+static uint64_t cycles_of(const struct holding *holding) {
+    bool in_network = holding->site->traits & TRAIT_IN_FORWARD && holding->site->memory == TENSOR_MEMORY;
+    /* Layer after layer of one forward pass also frees and keeps, so there only whole passes count. */
+    if (in_network && holding->kept_steps >= CYCLES_LEAST)
+        return holding->kept_steps;
+    return in_network && holding->kept_free_cycles < DEEPER_THAN_ANY_NETWORK ? 0 : holding->kept_free_cycles;
+}
+
+static enum leak_evidence weigh(const struct moment *moment, const struct holding *holding) {
+    const struct site *site = holding->site;
+    if (!holding->still_rising || !holding_is_shown(moment, holding) || site->traits & TRAIT_LOADING ||
+        site->is_managed)
+        return NO_LEAK;
+    if (cycles_of(holding) >= CYCLES_LEAST)
+        return cycles_of(holding) >= CYCLES_SURE ? SURE_LEAK : LIKELY_LEAK;
+    bool may_be_layers = site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD) ||
+                         (site->memory == TENSOR_MEMORY && holding->kept_cycles < 3 * LAUNCH_CYCLES_LEAST);
+    return !may_be_layers && holding->kept_cycles >= LAUNCH_CYCLES_LEAST ? LIKELY_LEAK : NO_LEAK;
+}
+
+static void advise_on_leak(const struct site *site, struct finding *finding) {
+    if (site->memory == TENSOR_MEMORY)
+        text_add(&finding->advice,
+                 "find what keeps the tensors from %s across steps. A stored loss or output keeps its whole graph: "
+                 "store .item() or .detach() instead",
+                 site_place(site));
+    else if (site->owner == OWNER_CUDA_LIBRARY)
+        text_add(&finding->advice, "make the %s handle or plan at %s once and reuse it, or destroy it after use",
+                 site->owner_name, site_place(site));
+    else if (site->owner || (site->frame && site->frame->is_python))
+        text_add(&finding->advice,
+                 "find what keeps the arrays from %s across iterations, and drop it or copy them to the host",
+                 site_place(site));
+    else
+        text_add(&finding->advice, "free the buffer from %s at the end of each cycle, or allocate it once and reuse it",
+                 site_place(site));
+}
+
+bool leak_find(const struct moment *moment, struct finding *finding) {
+    const struct holding *worst = NULL;
+    size_t others = 0;
+    ARRAY_EACH (moment->holdings, holding) {
+        if (weigh(moment, holding) == NO_LEAK)
+            continue;
+        finding->avoidable_bytes += holding->kept_bytes + holding->rounding_bytes;
+        others += worst != NULL;
+        worst = !worst || holding->kept_bytes > worst->kept_bytes ? holding : worst;
+    }
+    if (!worst)
+        return false;
+    finding->site = worst->site;
+    finding->stack = worst->busiest_stack;
+    finding->measured = weigh(moment, worst) == SURE_LEAK;
+    bool frees_between = cycles_of(worst) >= CYCLES_LEAST;
+    finding->summary = text_format(
+        "%s kept %s over %s and freed %s: %s.%s%s", worst->site->label,
+        text_count(worst->kept_blocks, worst->site->memory == TENSOR_MEMORY ? "tensor" : "buffer"),
+        text_count(frees_between ? cycles_of(worst) : worst->kept_cycles, "cycle"),
+        worst->frees ? text_format("only %" PRIu64 " others", worst->frees) : "none", SIZE_TEXT(worst->kept_bytes),
+        others ? text_format(" With %s that grow%s too, %s.", text_count(others, "other site"), others == 1 ? "s" : "",
+                             SIZE_TEXT(finding->avoidable_bytes))
+               : "",
+        finding->measured ? "" : " If all of them are still needed, it is a load that does not fit instead.");
+    text_add(&finding->evidence, "between its allocations, %s",
+             frees_between ? "other blocks came and went" : "kernels ran but nothing was freed");
+    advise_on_leak(worst->site, finding);
+    return true;
+}
+
+bool rule_leak(const struct shortage *shortage, struct finding *finding) {
+    return leak_find(shortage->moment, finding);
+}
+
+bool rule_realloc_peak(const struct shortage *shortage, struct finding *finding) {
+    const struct holding *own = moment_holding(shortage->moment, shortage->site);
+    uint64_t bytes = shortage->failure->bytes;
+    if (!own || own->newest_bytes >= bytes || own->newest_bytes < bytes / 8 ||
+        (!own->growths && (own->blocks > 1 || own->frees)) ||
+        shortage->site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD) || (own->growths && own->growths * 2 < own->frees))
+        return false;
+    /* A line of Python makes its temporaries too, so there one smaller tensor proves nothing. */
+    if (!own->growths && shortage->site->frame && shortage->site->frame->is_python)
+        return false;
+    finding_blame(finding, own);
+    finding->measured = own->growths > 0;
+    finding->avoidable_bytes = own->newest_bytes;
+    finding->summary =
+        text_format("%s asked for %s while its previous %s was still live; without that it would fit. %s",
+                    own->site->label, SIZE_TEXT(bytes), SIZE_TEXT(own->newest_bytes),
+                    own->growths ? text_format("It has grown this way %s before.", text_count(own->growths, "time"))
+                                 : "If both are needed at once, the working set is too large instead.");
+    text_add(&finding->advice,
+             "at %s, free the old buffer first (via the host, if its contents matter), or allocate the final size once",
+             site_place(own->site));
+    return true;
+}

@@ -1,0 +1,86 @@
+/* The card had room, and something else said no. */
+#include "diagnose/rule.h"
+
+/* The driver reserves more address space than it is asked for, and several mappings at a time. */
+#define ADDRESS_SLACK_BYTES (256 * MIB)
+enum { MAPPING_SLACK = 64 };
+
+static bool is_starting(const struct shortage *shortage) {
+    return shortage->moment->contexts == 0;
+}
+
+static bool exceeds_address_limit(const struct shortage *shortage) {
+    const struct cudaspy_snapshot *limits = shortage->limits;
+    return limits->address_limit_bytes &&
+           (is_starting(shortage) ||
+            limits->address_used_bytes + shortage->failure->bytes + ADDRESS_SLACK_BYTES > limits->address_limit_bytes);
+}
+
+bool rule_pinned_host_memory(const struct shortage *shortage, struct finding *finding) {
+    if (shortage->origin->memory != HOST_MEMORY)
+        return false;
+    const struct holding *largest = HOLDING_WITH_MOST(shortage->moment, HOST_MEMORY, bytes);
+    const struct cudaspy_snapshot *limits = shortage->limits;
+    finding->summary = text_format("%s wanted %s of pinned host memory, which freeing GPU memory does not give.%s",
+                                   shortage->site->label, SIZE_TEXT(shortage->failure->bytes),
+                                   limits->host_total_bytes ? text_format(" The host had %s available of %s.",
+                                                                          SIZE_TEXT(limits->host_available_bytes),
+                                                                          SIZE_TEXT(limits->host_total_bytes))
+                                                            : "");
+    if (largest && largest->bytes > shortage->failure->bytes) {
+        finding_blame(finding, largest);
+        text_add(&finding->advice, "%s already pins %s in %s: free or reuse them", largest->site->label,
+                 SIZE_TEXT(largest->bytes), text_count(largest->blocks, "block"));
+    }
+    if (exceeds_address_limit(shortage))
+        text_add(&finding->advice, "raise `ulimit -v`: it allows %s and %s were in use",
+                 SIZE_TEXT(limits->address_limit_bytes), SIZE_TEXT(limits->address_used_bytes));
+    text_add(&finding->advice, "copy through a smaller pinned buffer that is reused, or from ordinary memory");
+    return true;
+}
+
+bool rule_address_space_limit(const struct shortage *shortage, struct finding *finding) {
+    const struct cudaspy_snapshot *limits = shortage->limits;
+    bool card_known = shortage->moment->free_bytes != UNKNOWN_BYTES && shortage->moment->total_bytes;
+    if (shortage->short_bytes && card_known)
+        return false;
+    const char *room = card_known ? text_format("The card had %s free", SIZE_TEXT(shortage->moment->free_bytes))
+                                  : "The driver could not start";
+    finding->measured = !is_starting(shortage);
+    if (exceeds_address_limit(shortage)) {
+        finding->summary = text_format("%s, %s the process may use only %s of address space (ulimit -v), and all GPU "
+                                       "memory takes address space too.",
+                                       room, card_known ? "but" : "because", SIZE_TEXT(limits->address_limit_bytes));
+        text_add(&finding->evidence, "%s of address space were in use", SIZE_TEXT(limits->address_used_bytes));
+        text_add(&finding->advice,
+                 "run with `ulimit -v unlimited`; under a scheduler, limit resident memory, not virtual memory");
+    } else if (limits->mapping_limit && limits->mappings + MAPPING_SLACK >= limits->mapping_limit) {
+        finding->summary =
+            text_format("%s, but the process has %" PRIu64 " memory mappings and the kernel allows %" PRIu64 ".", room,
+                        limits->mappings, limits->mapping_limit);
+        text_add(&finding->advice, "raise vm.max_map_count with sysctl, or make fewer and larger mappings");
+    } else if (limits->flags & CUDASPY_SNAPSHOT_SHADOW_GAP && is_starting(shortage)) {
+        finding->summary =
+            text_format("%s: AddressSanitizer protects the range of addresses that the driver needs.", room);
+        text_add(&finding->advice, "run with ASAN_OPTIONS=protect_shadow_gap=0");
+    }
+    return finding->summary != NULL;
+}
+
+bool rule_framework_limit(const struct shortage *shortage, struct finding *finding) {
+    const struct moment *moment = shortage->moment;
+    if (shortage->failure->cause != CUDASPY_BY_FRAMEWORK || shortage->failure->driver_refused)
+        return false;
+    finding->summary = text_format(
+        "PyTorch refused %s at %s without asking the driver: its own cap on its cache (%s so far) was in the way.",
+        SIZE_TEXT(shortage->failure->bytes), shortage->site->label, SIZE_TEXT(moment->cache_bytes));
+    text_add(&finding->advice, "raise or remove %s: this tensor needs %.2f of the card or more",
+             torch_option_is_on(shortage->process, "per_process_memory_fraction")
+                 ? "per_process_memory_fraction in the allocator's settings"
+                 : "torch.cuda.set_per_process_memory_fraction",
+             (double)(moment->cache_bytes + shortage->failure->bytes) / (double)max_of(moment->total_bytes, 1) + 0.005);
+    if (shortage->short_bytes)
+        text_add(&finding->advice, "the card was also %s short, so use less memory as well",
+                 SIZE_TEXT(shortage->short_bytes));
+    return true;
+}

@@ -1,0 +1,74 @@
+/* No avoidable cause covers the shortfall. */
+#include "diagnose/rule.h"
+
+bool rule_unexplained(const struct shortage *shortage, struct finding *finding) {
+    const struct moment *moment = shortage->moment;
+    int64_t gap_bytes = shortage->ledger->bytes_of[ROW_UNATTRIBUTED];
+    finding->measured = false;
+    if (!moment->total_bytes || moment->free_bytes == UNKNOWN_BYTES) {
+        finding->summary =
+            text_format("%s ran out of memory before the card could be read, and no limit on the process explains it.",
+                        shortage->call);
+        text_add(&finding->advice, "see whether the card is full (`cudaspy gpus`) and whether the host is (`free -h`)");
+    } else if (!shortage->short_bytes) {
+        finding->summary =
+            text_format("%s failed although %s were free, and no limit that the log knows of was reached.",
+                        shortage->call, SIZE_TEXT(moment->free_bytes));
+        text_add(&finding->advice, "look for a limit outside the process (MPS, a vGPU profile, a pool's maximum size), "
+                                   "or for a neighbour that had just freed memory");
+    } else if (gap_bytes > 0 && (uint64_t)gap_bytes >= max_of(shortage->enough_bytes, moment->total_bytes / 100)) {
+        finding->summary =
+            text_format("%s of the card is in use by this process, and no recorded call accounts for it.",
+                        SIZE_TEXT((uint64_t)gap_bytes));
+        text_add(&finding->advice, "look for memory that CUDA's allocation calls do not make: OpenGL, Vulkan or video "
+                                   "buffers, or another tool's");
+    }
+    return finding->summary != NULL;
+}
+
+static void advise_on_largest(const struct holding *largest, struct finding *finding) {
+    const struct site *site = largest->site;
+    if (site->memory == TENSOR_MEMORY && site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD))
+        text_add(&finding->advice,
+                 "use a smaller batch (with gradient accumulation), activation checkpointing or bf16; the most, %s, is "
+                 "from %s",
+                 SIZE_TEXT(largest->bytes), site->label);
+    else
+        text_add(&finding->advice,
+                 "use less at once (smaller batches or tiles, a narrower type), starting with the %s from %s",
+                 SIZE_TEXT(largest->bytes), site->label);
+}
+
+bool rule_working_set(const struct shortage *shortage, struct finding *finding) {
+    const struct moment *moment = shortage->moment;
+    const struct holding *largest =
+        HOLDING_WITH_MOST(moment, moment->tensor_bytes ? TENSOR_MEMORY : DEVICE_MEMORY, bytes);
+    const struct holding *pool = opaque_pool(moment);
+    uint64_t needed_bytes = shortage->ledger->own_bytes + shortage->needed_bytes;
+    finding->measured = !pool;
+    finding->summary =
+        text_format("The process held %s and asked for %s more, so it needs a card of at least %s%s.",
+                    SIZE_TEXT(shortage->ledger->own_bytes),
+                    SIZE_TEXT(shortage->failure->bytes ? shortage->failure->bytes : shortage->needed_bytes),
+                    SIZE_TEXT(round_up(needed_bytes, needed_bytes > GIB ? GIB / 10 : MIB)),
+                    needed_bytes <= moment->total_bytes ? " to itself" : "");
+    if (largest && largest->bytes > shortage->failure->bytes) {
+        finding_blame(finding, largest);
+        advise_on_largest(largest, finding);
+    } else {
+        text_add(&finding->advice, "make the request at %s at least %s smaller, or do that work in pieces",
+                 site_place(shortage->site), SIZE_TEXT(shortage->short_bytes));
+    }
+    if (pool)
+        finding->summary =
+            text_format("%s How much of %s's pool is idle cannot be seen.", finding->summary, pool->site->owner_name);
+    else if (largest && largest->site == shortage->site && largest->blocks >= 8 && !largest->frees &&
+             largest->site->memory == DEVICE_MEMORY)
+        finding->summary = text_format(
+            "%s Its %s came with no work between them, like a load; if they should have been freed, it is a leak.",
+            finding->summary, text_count(largest->blocks, "block"));
+    if (pool && pool->site->owner == OWNER_CUPY && shortage->site->owner != OWNER_CUPY)
+        text_add(&finding->advice, "call cupy.get_default_memory_pool().free_all_blocks() before %s",
+                 site_place(shortage->site));
+    return true;
+}

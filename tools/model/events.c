@@ -1,0 +1,107 @@
+#include "model/events.h"
+
+#include "common/options.h"
+
+const char *const event_kind_names[] = {"alloc", "free", "failure", "reading", "rescue", "mark", "call"};
+
+struct live {
+    uint64_t key, bytes;
+    const struct site *site;
+};
+
+static void take_origin(struct event *event, const struct process *process, uint64_t number) {
+    const struct origin *origin = &process->origins.items[number];
+    event->device = origin->device;
+    event->stack = origin->stack;
+    event->call = origin->call;
+    event->site = origin->site ? &process->sites.items[origin->site] : NULL;
+    event->block_kind = origin->kind;
+}
+
+static void describe_block(struct event *event, const struct process *process, const struct cudaspy_record *record,
+                           struct table *blocks) {
+    take_origin(event, process, record->alloc.origin);
+    event->address = record->alloc.address;
+    struct live *block = TABLE_PUT(blocks, struct live, cudaspy_block_key(event->block_kind, event->address));
+    event->kind = record->type == CUDASPY_FREE ? EVENT_FREE : EVENT_ALLOC;
+    if (event->kind == EVENT_ALLOC)
+        *block = (struct live){block->key, record->alloc.bytes, event->site};
+    event->bytes = block->bytes;
+    event->site = block->site;
+    if (event->kind == EVENT_FREE)
+        TABLE_REMOVE(blocks, block);
+    if (record->type == CUDASPY_UNFREE)
+        event->detail = text_format("live again: its free was refused");
+}
+
+static const char *rescue_detail(const struct cudaspy_rescue *rescue) {
+    if (!rescue->mode)
+        return text_format("not rescued: %s", text_clean(rescue->refusal));
+    return text_format("%s on the device, %s on the host, %s in %s", SIZE_TEXT(rescue->device_bytes),
+                       SIZE_TEXT(rescue->host_bytes), text_count(rescue->attempts, "attempt"),
+                       DURATION_TEXT(rescue->elapsed_us));
+}
+
+/* False for a record that only serves other records. */
+static bool describe(struct event *event, const struct process *process, const struct cudaspy_record *record) {
+    switch (record->type) {
+    case CUDASPY_FAILURE:
+        take_origin(event, process, record->failure.origin);
+        event->kind = EVENT_FAILURE;
+        event->bytes = record->failure.bytes;
+        event->result = (unsigned)record->failure.result;
+        return true;
+    case CUDASPY_READING:
+        take_origin(event, process, record->reading.origin);
+        event->kind = EVENT_READING;
+        event->bytes = record->reading.free_bytes;
+        event->detail = text_format("free of %" PRIu64, record->reading.total_bytes);
+        return true;
+    case CUDASPY_CALL:
+        take_origin(event, process, record->call.origin);
+        event->address = record->call.address;
+        event->bytes = record->call.bytes;
+        event->result = (unsigned)record->call.result;
+        return true;
+    case CUDASPY_CODE:
+        take_origin(event, process, record->code.origin);
+        event->bytes = record->code.bytes < ABSURD_BYTES ? record->code.bytes : 0;
+        event->detail = text_format("for code and stacks %s", text_clean(record->code.kernel));
+        return true;
+    case CUDASPY_RESCUE:
+        event->kind = EVENT_RESCUE;
+        event->call = fallback_names[record->rescue.mode];
+        event->address = record->rescue.address;
+        event->bytes = record->rescue.device_bytes + record->rescue.host_bytes;
+        event->detail = rescue_detail(&record->rescue);
+        return true;
+    case CUDASPY_MARK:
+        event->kind = EVENT_MARK;
+        event->call = "cudaspy_mark";
+        event->detail = text_clean(record->mark.name);
+        return true;
+    case CUDASPY_FOLD:
+        event->call = "(fold)";
+        event->detail = text_format("short-lived blocks before this point are in the totals only");
+        return true;
+    default:
+        return false;
+    }
+}
+
+void events_visit(const struct process *process, void (*visit)(const struct event *, void *), void *data) {
+    static struct stream stream;
+    struct table blocks = {0};
+    struct cudaspy_record record;
+    log_rewind(process->log, &stream);
+    for (uint64_t ordinal = 0; ordinal < process->record_count && stream_next(&stream, &record); ordinal++) {
+        struct event event = {EVENT_CALL, record.time_us, record.thread, CUDASPY_NO_DEVICE};
+        if (record.type == CUDASPY_ALLOC || record.type == CUDASPY_UNFREE || record.type == CUDASPY_FREE)
+            describe_block(&event, process, &record, &blocks);
+        else if (!describe(&event, process, &record))
+            continue;
+        visit(&event, data);
+        memory_free((void *)event.detail);
+    }
+    TABLE_CLEAR(&blocks, struct live);
+}

@@ -1,0 +1,182 @@
+#include "model/sites.h"
+
+#include "model/stack.h"
+
+/* How a frame that calls CUDA directly is used. */
+struct usage_of_frame {
+    uint64_t key;
+    const struct frame *first_caller;
+    uint64_t first_bytes;
+    bool sizes_differ_by_caller;
+    /* For code with no names: how many inner frames all its stacks share. */
+    unsigned first_stack, shared_depth;
+    bool diverges;
+};
+
+struct numbered_site {
+    uint64_t key;
+    unsigned number;
+};
+
+/* The innermost frame of the best role from here outwards; leaves the walk just past it. */
+static const struct frame *best_frame(struct stack_walk *walk) {
+    const struct frame *best = NULL;
+    struct stack_walk scan = *walk;
+    bool after_stub = false;
+    for (const struct frame *frame; (!best || best->role != ROLE_USER) && (frame = stack_next(&scan)) != NULL;) {
+        /* A framework's Python says more than its C++. */
+        bool better =
+            !best || frame->role < best->role || (frame->role == best->role && frame->is_python && !best->is_python);
+        if (better && !after_stub) {
+            best = frame;
+            *walk = scan;
+        }
+        after_stub = frame->traits & TRAIT_LAUNCH_STUB;
+    }
+    return best;
+}
+
+static uint64_t frame_key(const struct frame *frame) {
+    if (!frame)
+        return 1;
+    if (!frame->file)
+        return hash_mix((uintptr_t)frame->module, frame->offset) | 1;
+    uint64_t hash = hash_bytes(frame->line, frame->file, strlen(frame->file));
+    return (frame->function ? hash_bytes(hash, frame->function, strlen(frame->function)) : hash) | 1;
+}
+
+static void compare_unnamed(const struct process *process, struct usage_of_frame *usage, unsigned stack) {
+    if (!usage->first_stack)
+        usage->first_stack = stack;
+    struct stack_walk one = stack_walk(process, usage->first_stack), other = stack_walk(process, stack);
+    unsigned depth = 0;
+    const struct frame *frame;
+    while ((frame = stack_next(&one)) != NULL && frame == stack_next(&other))
+        depth++;
+    if (frame && (!usage->diverges || depth < usage->shared_depth))
+        usage->shared_depth = depth;
+    usage->diverges |= frame != NULL;
+}
+
+static void study(const struct process *process, const struct origin *origin, struct table *usages) {
+    struct stack_walk walk = stack_walk(process, origin->stack);
+    const struct frame *frame = best_frame(&walk);
+    if (!frame || origin->least_bytes > origin->most_bytes || (frame->function && !(frame->traits & TRAIT_THIN)))
+        return;
+    struct usage_of_frame *usage = TABLE_PUT(usages, struct usage_of_frame, frame_key(frame));
+    const struct frame *caller = stack_next(&walk);
+    if (!frame->function)
+        compare_unnamed(process, usage, origin->stack);
+    if (!usage->first_caller) {
+        usage->first_caller = caller;
+        usage->first_bytes = origin->most_bytes;
+    }
+    usage->sizes_differ_by_caller |=
+        frame_key(caller) != frame_key(usage->first_caller) && origin->most_bytes != usage->first_bytes;
+}
+
+/* Named like an allocator, or small and doing the bidding of several callers. */
+static bool is_wrapper(const struct frame *frame, const struct table *usages) {
+    const struct usage_of_frame *usage = TABLE_FIND(usages, struct usage_of_frame, frame_key(frame));
+    return frame->traits & TRAIT_ALLOCATOR_NAME ||
+           (frame->traits & TRAIT_THIN && usage && usage->sizes_differ_by_caller);
+}
+
+static const struct frame *naming_frame(const struct process *process, unsigned stack, const struct table *usages) {
+    struct stack_walk walk = stack_walk(process, stack);
+    const struct frame *frame = best_frame(&walk);
+    const struct usage_of_frame *usage =
+        frame && !frame->function ? TABLE_FIND(usages, struct usage_of_frame, frame_key(frame)) : NULL;
+    if (usage && usage->diverges) {
+        /* In a stripped program the runtime's frames look like the user's, but all stacks share them. */
+        walk = stack_walk(process, stack);
+        for (unsigned depth = 0; depth < usage->shared_depth; depth++)
+            stack_next(&walk);
+        const struct frame *first_own = stack_next(&walk);
+        return first_own && first_own->role == frame->role ? first_own : frame;
+    }
+    for (const struct frame *caller;
+         frame && is_wrapper(frame, usages) && (caller = best_frame(&walk)) && caller->role <= frame->role;)
+        frame = caller;
+    return frame;
+}
+
+/* The operation's name in "torch::autograd::generated::MmBackward0::apply". */
+static const char *backward_label(const struct process *process, unsigned stack) {
+    struct stack_walk walk = stack_walk(process, stack);
+    for (const struct frame *frame; (frame = stack_next(&walk)) != NULL;)
+        if (frame->function && text_starts(frame->function, "torch::autograd::generated::") &&
+            strstr(frame->function, "::apply")) {
+            const char *name = frame->function + strlen("torch::autograd::generated::");
+            return text_format("backward pass (%.*s)", (int)strcspn(name, ":"), name);
+        }
+    return "backward pass";
+}
+
+static struct site describe(const struct process *process, const struct origin *origin, const struct table *usages) {
+    struct site site = {.frame = naming_frame(process, origin->stack, usages),
+                        .memory = origin->memory,
+                        .device = origin->device,
+                        .stack = origin->stack,
+                        .is_managed = origin->kind == CUDASPY_KIND_MANAGED};
+    struct stack_walk walk = stack_walk(process, origin->stack);
+    bool inside_site = true;
+    for (const struct frame *frame; (frame = stack_next(&walk)) != NULL;) {
+        inside_site &= frame != site.frame || frame->role != ROLE_USER;
+        if (inside_site && !site.owner && origin->memory != TENSOR_MEMORY) {
+            site.owner = frame->owner;
+            site.owner_name = frame->owner_name;
+        }
+        site.traits |= frame->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD | TRAIT_LOADING);
+        /* Only frameworks have those traits, and their stacks are the only deep ones worth finishing. */
+        if (!inside_site && !frame->is_python && origin->memory != TENSOR_MEMORY && !site.owner)
+            break;
+    }
+    if (site.traits & TRAIT_BACKWARD && site.frame && site.frame->role != ROLE_USER) {
+        site.label = backward_label(process, origin->stack);
+        site.frame = NULL;
+    }
+    return site;
+}
+
+static const char *label_of(const struct site *site, const struct origin *origin) {
+    const char *place = site->label ? site->label : site->frame ? frame_label(site->frame) : origin->call;
+    if (site->frame && site->traits & TRAIT_BACKWARD)
+        place = text_format("%s, backward pass", place);
+    return site->owner ? text_format("%s for %s", site->owner_name, place) : place;
+}
+
+static uint64_t site_key(const struct site *site) {
+    uint64_t place = site->label ? hash_bytes(0, site->label, strlen(site->label)) : frame_key(site->frame);
+    uint64_t kind =
+        site->device << 16 | site->memory << 8 | (unsigned)site->is_managed << 7 | (site->traits & TRAIT_BACKWARD);
+    return hash_mix(hash_mix(place, kind), (uintptr_t)site->owner_name) | 1;
+}
+
+void sites_name(struct process *process) {
+    struct table usages = {0}, numbers = {0};
+    ARRAY_EACH (process->origins, origin)
+        study(process, origin, &usages);
+    ARRAY_ADD(process->sites, (struct site){.label = "unknown"});
+    ARRAY_EACH (process->origins, origin) {
+        if (!origin->stack)
+            continue;
+        const char *runtime_call =
+            origin->call == origin->driver_call ? stack_runtime_call(process, origin->stack) : NULL;
+        if (runtime_call)
+            origin->call = text_format("%.*s", (int)strcspn(runtime_call, "<_"), runtime_call);
+        struct site site = describe(process, origin, &usages);
+        struct numbered_site *known = TABLE_PUT(&numbers, struct numbered_site, site_key(&site));
+        if (!known->number) {
+            known->number = (unsigned)process->sites.count;
+            site.label = label_of(&site, origin);
+            ARRAY_ADD(process->sites, site);
+        }
+        origin->site = known->number;
+        process->sites.items[origin->site].traits |= site.traits;
+        process->sites.items[origin->site].uses_pool |=
+            origin->kind == CUDASPY_KIND_POOL || origin->kind == CUDASPY_KIND_GRAPH;
+    }
+    TABLE_CLEAR(&usages, struct usage_of_frame);
+    TABLE_CLEAR(&numbers, struct numbered_site);
+}

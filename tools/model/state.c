@@ -1,0 +1,232 @@
+#include "model/state.h"
+
+#include "symbols/demangle.h"
+
+enum { DEFAULT_STACK_BYTES = 1024 };
+
+struct device_state *state_device(struct state *state, unsigned number) {
+    return state->devices[number] ? state->devices[number] : (state->devices[number] = NEW(struct device_state));
+}
+
+struct footprint state_footprint(const struct device_state *device) {
+    return (struct footprint){
+        .block_bytes = device->linear_bytes + device->other_bytes + device->pool_used_bytes + device->graph_used_bytes,
+        .rounding_bytes = excess(device->pages.footprint_bytes, device->linear_bytes + device->pages.trapped_bytes) +
+                          device->other_rounding_bytes,
+        .trapped_bytes = device->pages.trapped_bytes,
+        .idle_pool_bytes = excess(device->pool_reserved_bytes, device->pool_used_bytes) +
+                           excess(device->graph_reserved_bytes, device->graph_used_bytes),
+        .managed_bytes = device->managed_bytes,
+        .absent_bytes = device->absent_bytes};
+}
+
+/* The smaller of two, because another thread's call may have been under way during one of them. */
+uint64_t state_free_bytes(const struct device_state *device) {
+    struct footprint footprint = state_footprint(device);
+    uint64_t rest_bytes = min_of(device->rest_bytes[0], device->rest_bytes[1]);
+    return device->sampled ? excess(device->total_bytes, footprint_bytes(&footprint) + rest_bytes) : UNKNOWN_BYTES;
+}
+
+void state_sample(struct state *state, unsigned number, uint64_t free_bytes, uint64_t total_bytes) {
+    struct device_state *device = state_device(state, number);
+    struct footprint footprint = state_footprint(device);
+    device->total_bytes = min_of(total_bytes, ABSURD_BYTES);
+    device->free_bytes = min_of(free_bytes, device->total_bytes);
+    uint64_t rest_bytes = excess(device->total_bytes - device->free_bytes, footprint_bytes(&footprint));
+    device->rest_bytes[1] = device->sampled ? device->rest_bytes[0] : rest_bytes;
+    device->rest_bytes[0] = rest_bytes;
+    device->sampled = true;
+    device->sample_us = state->time_us;
+}
+
+uint64_t state_resident_bytes(const struct state *state, const struct block *block) {
+    const struct absence *absence = TABLE_FIND(&state->absences, struct absence, block->key);
+    return block->bytes - (absence ? absence->bytes : 0);
+}
+
+/* `sign` is 1 or -1. */
+static inline void place(struct state *state, const struct origin *origin, const struct block *block, uint64_t sign) {
+    struct device_state *device = state_device(state, origin->device);
+    uint64_t bytes = state_resident_bytes(state, block), address = cudaspy_key_address(block->key);
+    device->absent_bytes += sign * (block->bytes - bytes);
+    switch (origin->kind) {
+    case CUDASPY_KIND_LINEAR:
+        device->linear_bytes += sign * bytes;
+        (sign == 1 ? pages_add : pages_remove)(&device->pages, address, bytes);
+        break;
+    case CUDASPY_KIND_MANAGED:
+        device->managed_bytes += sign * bytes;
+        break;
+    case CUDASPY_KIND_POOL:
+        device->pool_used_bytes += sign * bytes;
+        break;
+    case CUDASPY_KIND_GRAPH:
+        device->graph_used_bytes += sign * bytes;
+        break;
+    case CUDASPY_KIND_ARRAY:
+        device->other_rounding_bytes += sign * (bytes > MIB ? round_up(bytes, GPU_PAGE_BYTES) - bytes : 0);
+        __attribute__((fallthrough));
+    case CUDASPY_KIND_VMM:
+        device->other_bytes += sign * bytes;
+        break;
+    default:
+        break;
+    }
+}
+
+/* A block counts at its site, on its device and in its process. */
+#define EACH_USAGE(process, origin, each)                                                               \
+    for (struct usage * each##_all[] = {&(process)->sites.items[(origin)->site].usage,                  \
+                                        &(process)->devices[(origin)->device]->usage[(origin)->memory], \
+                                        &(process)->usage[(origin)->memory]},                           \
+                        **each##_at = each##_all, *each;                                                \
+         each##_at < each##_all + 3 && (each = *each##_at, true); each##_at++)
+
+static void advance_cycles(struct state *state, const struct origin *origin, const struct site *site) {
+    state->cycle += state->freed || state->launched;
+    state->free_cycle += state->freed;
+    state->freed = state->launched = false;
+    if (origin->memory == TENSOR_MEMORY) {
+        bool in_forward = (site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD)) == TRAIT_IN_FORWARD;
+        state->step += in_forward && !state->in_forward;
+        state->in_forward = in_forward;
+    }
+}
+
+static uint64_t end_block(struct state *state, struct block *block, bool implied) {
+    struct process *process = state->process;
+    const struct origin *origin = &process->origins.items[block->origin];
+    struct site *site = &process->sites.items[origin->site];
+    uint64_t bytes = block->bytes;
+    EACH_USAGE(process, origin, usage) {
+        *(implied ? &usage->released : &usage->frees) += 1;
+        usage->live_bytes -= bytes;
+        usage->live_blocks--;
+    }
+    site->longest_life_cycles = max_of(site->longest_life_cycles, state->cycle - block->cycle);
+    site->growths += site->last_serial > block->serial && site->last_bytes > bytes;
+    place(state, origin, block, UINT64_MAX);
+    struct absence *absence = TABLE_FIND(&state->absences, struct absence, block->key);
+    if (absence)
+        TABLE_REMOVE(&state->absences, absence);
+    TABLE_REMOVE(&state->blocks, block);
+    state->freed = true;
+    state->revision++;
+    return bytes;
+}
+
+void state_add(struct state *state, const struct cudaspy_alloc *alloc, bool again) {
+    struct process *process = state->process;
+    const struct origin *origin = &process->origins.items[alloc->origin];
+    struct site *site = &process->sites.items[origin->site];
+    struct device *device = process->devices[origin->device];
+    uint64_t key = cudaspy_block_key(origin->kind, alloc->address);
+    struct block *block = TABLE_PUT(&state->blocks, struct block, key);
+    if (block->origin) {
+        end_block(state, block, true);
+        block = TABLE_PUT(&state->blocks, struct block, key);
+    }
+    advance_cycles(state, origin, site);
+    *block = (struct block){key,          alloc->bytes,      ++state->serial, (uint32_t)alloc->origin,
+                            state->cycle, state->free_cycle, state->step};
+    if (alloc->absent_bytes)
+        TABLE_PUT(&state->absences, struct absence, key)->bytes = alloc->absent_bytes;
+    place(state, origin, block, 1);
+    EACH_USAGE(process, origin, usage) {
+        usage->allocations += !again;
+        usage->frees -= again && usage->frees;
+        usage->allocated_bytes += again ? 0 : alloc->bytes;
+        usage->live_blocks++;
+        usage->live_bytes += alloc->bytes;
+        usage->peak_bytes = max_of(usage->peak_bytes, usage->live_bytes);
+    }
+    site->last_bytes = alloc->bytes;
+    site->last_serial = state->serial;
+    state->revision++;
+    if (!again && origin->memory == DEVICE_MEMORY) {
+        device->histogram_blocks[cudaspy_size_class(alloc->bytes)]++;
+        device->histogram_bytes[cudaspy_size_class(alloc->bytes)] += alloc->bytes;
+    }
+}
+
+uint64_t state_remove(struct state *state, const struct cudaspy_free *record) {
+    const struct origin *origin = &state->process->origins.items[record->origin];
+    struct block *block = TABLE_FIND(&state->blocks, struct block, cudaspy_block_key(origin->kind, record->address));
+    return block ? end_block(state, block, origin->flags & CUDASPY_IMPLIED) : 0;
+}
+
+void state_folded(struct state *state, const struct cudaspy_folded *folded) {
+    struct process *process = state->process;
+    const struct origin *origin = &process->origins.items[folded->origin];
+    EACH_USAGE(process, origin, usage) {
+        usage->allocations += folded->blocks;
+        usage->frees += excess(folded->blocks, folded->implied_frees);
+        usage->released += folded->implied_frees;
+        usage->allocated_bytes += folded->bytes;
+    }
+    if (origin->memory == DEVICE_MEMORY) {
+        process->devices[origin->device]->histogram_blocks[folded->size_class] += folded->blocks;
+        process->devices[origin->device]->histogram_bytes[folded->size_class] += folded->bytes;
+    }
+}
+
+void state_pool(struct state *state, const struct cudaspy_pool *record) {
+    struct device_state *device = state_device(state, (unsigned)record->device);
+    uint64_t reserved_bytes = min_of(record->reserved_bytes, ABSURD_BYTES);
+    if (record->pool == 0) {
+        device->graph_reserved_bytes = reserved_bytes;
+        return;
+    }
+    struct pool_state *pool = TABLE_PUT(&device->pools, struct pool_state, record->pool);
+    device->pool_reserved_bytes += reserved_bytes - pool->reserved_bytes;
+    *pool = (struct pool_state){record->pool, reserved_bytes, record->release_threshold};
+}
+
+void state_call(struct state *state, const struct cudaspy_call *call) {
+    struct device_state *device = state_device(state, state->process->origins.items[call->origin].device);
+    if (call->effect == CUDASPY_CONTEXT_OPENED)
+        device->contexts++;
+    if (call->effect == CUDASPY_CONTEXT_CLOSED && device->contexts && --device->contexts == 0) {
+        device->code_bytes = 0;
+        device->stack_bytes = 0;
+        device->sampled = false;
+    }
+    if (call->effect == CUDASPY_MAPPED && call->address)
+        *TABLE_PUT(&state->mappings, struct mapping, call->address) =
+            (struct mapping){call->address, min_of(call->bytes, ABSURD_BYTES), call->handle};
+    struct mapping *mapping =
+        call->effect == CUDASPY_UNMAPPED ? TABLE_FIND(&state->mappings, struct mapping, call->address) : NULL;
+    if (mapping)
+        TABLE_REMOVE(&state->mappings, mapping);
+    state->revision++;
+}
+
+void state_code(struct state *state, const struct cudaspy_code *code) {
+    unsigned number = state->process->origins.items[code->origin].device;
+    struct device_state *device = state_device(state, number);
+    uint64_t stack_bytes = excess(min_of(code->stack_bytes, MIB), DEFAULT_STACK_BYTES);
+    int64_t stack_change_bytes = ((int64_t)stack_bytes - (int64_t)device->stack_bytes) *
+                                 (int64_t)state->process->devices[number]->resident_threads;
+    if (stack_bytes != device->stack_bytes) {
+        device->stack_bytes = stack_bytes;
+        device->stack_kernel = code->kernel.length ? demangle(text_clean(code->kernel)) : NULL;
+        device->stack_origin = (unsigned)code->origin;
+    }
+    if (code->bytes && code->bytes + ABSURD_BYTES < 2 * ABSURD_BYTES &&
+        llabs(device->code_bytes) < (int64_t)ABSURD_BYTES)
+        device->code_bytes += (int64_t)code->bytes - stack_change_bytes;
+    /* The sample that follows is to be believed by itself. */
+    device->sampled = false;
+}
+
+void state_release(struct state *state) {
+    for (unsigned number = 0; number < DEVICES_MAX; number++)
+        if (state->devices[number]) {
+            TABLE_CLEAR(&state->devices[number]->pages.partial, struct page);
+            TABLE_CLEAR(&state->devices[number]->pools, struct pool_state);
+            memory_free(state->devices[number]);
+        }
+    TABLE_CLEAR(&state->blocks, struct block);
+    TABLE_CLEAR(&state->absences, struct absence);
+    TABLE_CLEAR(&state->mappings, struct mapping);
+}

@@ -1,0 +1,268 @@
+#include "model/survey.h"
+
+#include "base/progress.h"
+
+enum { NODES_MOST = 1 << 26, HOLDERS_MOST = 1024, SETTINGS_MOST = 256, PROGRESS_EVERY = 1 << 16 };
+
+struct survey {
+    struct process *process;
+    struct symbols *symbols;
+    struct episodes *episodes;
+    ARRAY(struct module *) modules;
+    uint32_t path[CUDASPY_STACK_MAX + 1]; /* the nodes of the previous stack, by depth */
+    size_t depth;
+    struct table names; /* so that a call's name is kept once */
+};
+
+struct name {
+    uint64_t key;
+    const char *text;
+};
+
+static const char *shared_name(struct survey *survey, struct cudaspy_text text) {
+    struct name *name = TABLE_PUT(&survey->names, struct name, hash_bytes(0, text.data, text.length) | 1);
+    return name->text = name->text ? name->text : text_clean(text);
+}
+
+static bool add_stack(struct survey *survey, const struct cudaspy_stack *stack) {
+    struct process *process = survey->process;
+    if (stack->shared > survey->depth)
+        return false;
+    survey->depth = stack->shared;
+    const uint8_t *at = (const uint8_t *)stack->frames.data, *end = at + stack->frames.length;
+    while (at < end) {
+        uint64_t frame = codec_get_number(&at);
+        if (frame == 0 || frame >= process->frames.count || survey->depth == CUDASPY_STACK_MAX ||
+            process->nodes.count == NODES_MOST)
+            return false;
+        ARRAY_ADD(process->nodes, (struct node){(uint32_t)frame, survey->path[survey->depth]});
+        survey->path[++survey->depth] = (uint32_t)process->nodes.count - 1;
+    }
+    ARRAY_ADD(process->stacks, survey->path[survey->depth]);
+    return true;
+}
+
+static enum memory_class memory_of(uint64_t kind) {
+    return kind == CUDASPY_KIND_TENSOR       ? TENSOR_MEMORY
+           : kind == CUDASPY_KIND_IMPORTED   ? IMPORTED_MEMORY
+           : kind > CUDASPY_KIND_LAST_DEVICE ? HOST_MEMORY
+                                             : DEVICE_MEMORY;
+}
+
+static bool add_origin(struct survey *survey, const struct cudaspy_origin *origin) {
+    if (origin->stack >= survey->process->stacks.count || origin->kind >= CUDASPY_KIND_COUNT ||
+        origin->device >= DEVICES_MAX)
+        return false;
+    const char *call = shared_name(survey, origin->call);
+    bool is_driver_call = text_starts(call, "cu") && !text_starts(call, "cuda");
+    process_device(survey->process, origin->device)->used = true;
+    ARRAY_ADD(survey->process->origins,
+              (struct origin){(unsigned)origin->stack, 0, (uint8_t)origin->kind, (uint8_t)origin->device,
+                              (uint8_t)origin->flags, (uint8_t)memory_of(origin->kind),
+                              origin->via.length ? shared_name(survey, origin->via) : call,
+                              is_driver_call ? call : NULL, UINT64_MAX, 0});
+    return true;
+}
+
+static void add_setting(struct process *process, const struct cudaspy_setting *record) {
+    struct setting setting = {text_clean(record->name), text_clean(record->value)};
+    ARRAY_EACH (process->settings, known)
+        if (strcmp(known->name, setting.name) == 0) {
+            *known = setting;
+            return;
+        }
+    if (process->settings.count < SETTINGS_MOST)
+        ARRAY_ADD(process->settings, setting);
+}
+
+static void describe_device(struct device *device, const struct cudaspy_device *record) {
+    device->name = text_clean(record->name);
+    device->uuid = text_clean(record->uuid);
+    device->bus_id = text_clean(record->bus_id);
+    device->total_bytes = min_of(record->total_bytes, ABSURD_BYTES);
+    device->resident_threads = min_of(record->resident_threads, UINT32_MAX);
+    device->integrated = record->integrated;
+}
+
+static bool define(struct survey *survey, const struct cudaspy_record *record) {
+    struct process *process = survey->process;
+    switch (record->type) {
+    case CUDASPY_MODULE:
+        ARRAY_ADD(survey->modules, symbols_module(survey->symbols, &record->module));
+        return true;
+    case CUDASPY_FRAME:
+        if (record->frame.module >= survey->modules.count)
+            return false;
+        ARRAY_ADD(process->frames, symbols_location(survey->modules.items[record->frame.module], record->frame.offset));
+        return true;
+    case CUDASPY_SOURCE_FRAME:
+        ARRAY_ADD(process->frames, symbols_source_location(&record->source_frame));
+        return true;
+    case CUDASPY_STACK:
+        return add_stack(survey, &record->stack);
+    case CUDASPY_ORIGIN:
+        return add_origin(survey, &record->origin);
+    case CUDASPY_SETTING:
+        add_setting(process, &record->setting);
+        return true;
+    case CUDASPY_GAP:
+        text_add(&process->notes, "incomplete: %s", text_clean(record->gap.reason));
+        return true;
+    case CUDASPY_FOLD:
+        process->folded_until_us = record->time_us;
+        return true;
+    default:
+        return record->type != 0;
+    }
+}
+
+static bool survey_snapshot(struct survey *survey, const struct cudaspy_record *record) {
+    struct snapshot *snapshot = episodes_snapshot(survey->episodes, record);
+    if (record->type == CUDASPY_SNAPSHOT) {
+        snapshot->limits = record->snapshot;
+    } else if (snapshot && record->type == CUDASPY_HOLDER && snapshot->holders.count < HOLDERS_MOST) {
+        const struct cudaspy_holder *holder = &record->holder;
+        ARRAY_ADD(snapshot->holders,
+                  (struct holder){holder->pid, min_of(holder->bytes, ABSURD_BYTES), holder->flags,
+                                  min_of(holder->age_s, UINT32_MAX), holder->other_cards,
+                                  shared_name(survey, holder->user), shared_name(survey, holder->name)});
+    } else if (snapshot && record->type == CUDASPY_CARD && snapshot->cards.count < DEVICES_MAX) {
+        ARRAY_ADD(snapshot->cards, record->card);
+    }
+    return true;
+}
+
+static void survey_call(struct survey *survey, const struct cudaspy_record *record) {
+    struct process *process = survey->process;
+    const struct cudaspy_call *call = &record->call;
+    enum { ILLEGAL_ADDRESS = 700, CRASH_FIRST = 714, CRASH_LAST = 719 };
+    if (!process->crash_result &&
+        (call->result == ILLEGAL_ADDRESS || (call->result >= CRASH_FIRST && call->result <= CRASH_LAST))) {
+        process->crash_result = (unsigned)call->result;
+        process->crash_ordinal = process->record_count;
+    }
+    if (call->effect == CUDASPY_DRIVER_STARTED || call->effect == CUDASPY_CONTEXT_OPENED) {
+        process->driver_started = true;
+        episodes_succeeded(survey->episodes, record, 0);
+    }
+}
+
+/* Records that name a device first. */
+static bool survey_device(struct survey *survey, const struct cudaspy_record *record) {
+    if (record->device.device >= DEVICES_MAX)
+        return false;
+    struct device *device = process_device(survey->process, record->device.device);
+    if (record->type == CUDASPY_DEVICE)
+        describe_device(device, &record->device);
+    if (record->type == CUDASPY_CACHE)
+        device->has_tensors = true;
+    if (record->type == CUDASPY_PEAK && (record->peak.of_tensors || !device->has_tensors))
+        device->peak_ordinal = survey->process->record_count;
+    return record->type != CUDASPY_CARD || survey_snapshot(survey, record);
+}
+
+/* Records that name an origin first. */
+static inline bool survey_event(struct survey *survey, const struct cudaspy_record *record) {
+    if (record->alloc.origin == 0 || record->alloc.origin >= survey->process->origins.count)
+        return false;
+    struct origin *origin = &survey->process->origins.items[record->alloc.origin];
+    switch (record->type) {
+    case CUDASPY_ALLOC:
+        origin->least_bytes = min_of(origin->least_bytes, record->alloc.bytes);
+        origin->most_bytes = max_of(origin->most_bytes, record->alloc.bytes);
+        if (survey->process->failures.count)
+            episodes_succeeded(survey->episodes, record, record->alloc.bytes);
+        __attribute__((fallthrough));
+    case CUDASPY_UNFREE:
+        return record->alloc.bytes < ABSURD_BYTES && record->alloc.absent_bytes <= record->alloc.bytes;
+    case CUDASPY_FAILURE:
+        origin->least_bytes = min_of(origin->least_bytes, record->failure.bytes);
+        origin->most_bytes = max_of(origin->most_bytes, record->failure.bytes);
+        episodes_failed(survey->episodes, record);
+        return true;
+    case CUDASPY_CALL:
+        survey_call(survey, record);
+        return true;
+    case CUDASPY_CODE:
+        episodes_succeeded(survey->episodes, record, UNKNOWN_BYTES);
+        return true;
+    default:
+        return record->type != CUDASPY_FOLDED || record->folded.size_class < SIZE_CLASSES;
+    }
+}
+
+static inline bool survey_record(struct survey *survey, const struct cudaspy_record *record) {
+    switch (record->type) {
+    case CUDASPY_ALLOC:
+    case CUDASPY_FREE:
+    case CUDASPY_UNFREE:
+    case CUDASPY_CALL:
+    case CUDASPY_FAILURE:
+    case CUDASPY_READING:
+    case CUDASPY_CODE:
+    case CUDASPY_FOLDED:
+        return survey_event(survey, record);
+    case CUDASPY_DEVICE:
+    case CUDASPY_SAMPLE:
+    case CUDASPY_POOL:
+    case CUDASPY_PEAK:
+    case CUDASPY_CARD:
+    case CUDASPY_CACHE:
+        return survey_device(survey, record);
+    case CUDASPY_SNAPSHOT:
+    case CUDASPY_HOLDER:
+        return survey_snapshot(survey, record);
+    case CUDASPY_RESCUE:
+        episodes_rescued(survey->episodes, record);
+        return record->rescue.mode <= CUDASPY_TRUNCATE;
+    case CUDASPY_WORK:
+        if (survey->process->failures.count && record->work.flags & CUDASPY_WORK_LAUNCHED)
+            ARRAY_LAST(survey->process->failures)->launched_after = true;
+        return true;
+    default:
+        return define(survey, record);
+    }
+}
+
+static void note_losses(struct process *process, const struct stream *stream, uint64_t good_offset, bool invalid) {
+    const struct log *log = process->log;
+    process->damaged = invalid || stream->stopped_by == CODEC_DAMAGED;
+    bool cut = log->cut || (good_offset < log->end_offset && !log->running);
+    if (process->damaged || cut)
+        text_add(&process->notes, "the log is %s at byte %" PRIu64 " and was read up to there",
+                 process->damaged ? "damaged" : "cut off", good_offset - log->base_offset);
+    process->damaged |= cut;
+    if (log->header.lost_records) {
+        text_add(&process->notes, "incomplete: at least %s could not be written to the log",
+                 text_count(log->header.lost_records, "record"));
+        process->damaged = true;
+    }
+}
+
+void survey_process(struct process *process, struct symbols *symbols, struct episodes *episodes) {
+    static struct stream stream;
+    struct survey survey = {process, symbols, episodes};
+    ARRAY_ADD(survey.modules, NULL);
+    ARRAY_ADD(process->frames, NULL);
+    ARRAY_ADD(process->nodes, (struct node){0});
+    ARRAY_ADD(process->stacks, 0);
+    ARRAY_ADD(process->origins, (struct origin){.call = ""});
+
+    log_rewind(process->log, &stream);
+    uint64_t good_offset = stream_offset(&stream), reported_offset = good_offset;
+    struct cudaspy_record record;
+    bool valid = true;
+    while (stream_next(&stream, &record) && (valid = survey_record(&survey, &record))) {
+        good_offset = stream_offset(&stream);
+        process->duration_us = record.time_us;
+        if (++process->record_count % PROGRESS_EVERY == 0) {
+            progress_advance(good_offset - reported_offset);
+            reported_offset = good_offset;
+        }
+    }
+    progress_advance(good_offset - reported_offset);
+    note_losses(process, &stream, good_offset, !valid);
+    process->duration_us = max_of(process->duration_us, process->damaged ? 0 : process->log->header.exit_us);
+    TABLE_CLEAR(&survey.names, struct name);
+    ARRAY_FREE(survey.modules);
+}

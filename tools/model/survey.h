@@ -1,0 +1,10 @@
+/* The first pass over a log. It checks every reference, so later passes over the first `record_count` records need not.
+ */
+#ifndef MODEL_SURVEY_H
+#define MODEL_SURVEY_H
+
+#include "model/episodes.h"
+
+void survey_process(struct process *process, struct symbols *symbols, struct episodes *episodes);
+
+#endif

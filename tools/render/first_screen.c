@@ -1,0 +1,136 @@
+#include "render/text.h"
+
+enum { LABEL_INDENT = 9, HOLDER_COLUMNS = 36, BAR_COLUMNS = 10, DETAIL_COLUMNS = 19, LEDGER_ROWS_LEAST = 4 };
+
+const char *text_headline(const struct verdict *verdict) {
+    const struct finding *lead = &verdict->lead;
+    if (strcmp(lead->name, "no-oom") == 0)
+        return "No call ran out of memory";
+    return text_format("%s: %s",
+                       verdict->failure                          ? "Out of memory"
+                       : strcmp(lead->name, "not-recorded") == 0 ? "Not recorded"
+                                                                 : "Cannot tell",
+                       lead->title);
+}
+
+static void print_row(const struct screen *screen, const struct row *row, uint64_t total_bytes, bool blamed) {
+    screen_print(screen, blamed ? RED : PLAIN, "%s %s %s %9s", blamed ? ">" : " ",
+                 screen_fit(row->holder, HOLDER_COLUMNS),
+                 screen_bar(row->bytes > 0 ? (uint64_t)row->bytes : 0, total_bytes, BAR_COLUMNS),
+                 signed_size_text(row->bytes, false));
+    if (row->detail)
+        screen_print(screen, DIM, "  %s",
+                     screen_width(row->detail) > DETAIL_COLUMNS ? screen_fit(row->detail, DETAIL_COLUMNS)
+                                                                : row->detail);
+    fputc('\n', screen->out);
+}
+
+static bool is_blamed(const struct row *row, const struct site *culprit) {
+    return row->holding && row->holding->site == culprit;
+}
+
+static uint64_t importance(const struct row *row, const struct site *culprit) {
+    return row->kind == ROW_FREE || is_blamed(row, culprit) ? UINT64_MAX
+           : row->bytes < 0                                 ? -(uint64_t)row->bytes
+                                                            : (uint64_t)row->bytes;
+}
+
+static bool is_among_first(const struct ledger *ledger, const struct row *row, const struct site *culprit,
+                           size_t count) {
+    size_t ahead = 0;
+    ARRAY_EACH (ledger->rows, other)
+        ahead += importance(other, culprit) > importance(row, culprit) ||
+                 (importance(other, culprit) == importance(row, culprit) && other < row);
+    return ahead < count;
+}
+
+void text_ledger(const struct screen *screen, const struct ledger *ledger, uint64_t total_bytes, size_t most_rows,
+                 const struct site *culprit) {
+    size_t own_rows = ledger->rows.count <= most_rows ? most_rows : most_rows - 1, merged = 0;
+    uint64_t merged_bytes = 0;
+    const struct row *free_row = NULL;
+    ARRAY_EACH (ledger->rows, row) {
+        if (row->kind == ROW_FREE) {
+            free_row = row;
+        } else if (is_among_first(ledger, row, culprit, own_rows)) {
+            print_row(screen, row, total_bytes, is_blamed(row, culprit));
+        } else {
+            merged++;
+            merged_bytes += (uint64_t)row->bytes;
+        }
+    }
+    if (merged)
+        print_row(screen, &(struct row){.holder = text_count(merged, "smaller holder"), .bytes = (int64_t)merged_bytes},
+                  total_bytes, false);
+    if (free_row)
+        print_row(screen, free_row, total_bytes, false);
+}
+
+static void print_heading(const struct screen *screen, const struct verdict *verdict) {
+    const struct finding *lead = &verdict->lead;
+    bool fatal = verdict->failure && verdict->failure->outcome == OUTCOME_FATAL;
+    const char *headline = text_headline(verdict),
+               *tag = text_format("[%s, %s]", lead->name, lead->measured ? "measured" : "inferred");
+    int gap = SCREEN_COLUMNS - screen_width(headline) - screen_width(tag);
+    screen_print(screen, fatal ? RED : strcmp(lead->name, "no-oom") == 0 ? GREEN : YELLOW, "%s", headline);
+    screen_print(screen, DIM, "%s%*s%s", gap < 1 ? "\n" : "", gap < 1 ? 0 : gap, "", tag);
+    fputc('\n', screen->out);
+    screen_wrap(screen, "", 0, lead->summary);
+}
+
+static void print_failure(const struct screen *screen, const struct model *model, const struct verdict *verdict) {
+    const struct process *process = verdict->process;
+    const struct failure *failure = verdict->failure;
+    const struct moment *moment = &failure->moment;
+    bool injected = failure_is_injected(failure);
+    fputc('\n', screen->out);
+    screen_wrap(screen, "Failed", LABEL_INDENT,
+                text_format("%s at %s%s", failure_call_text(process, failure), failure_site(process, failure)->label,
+                            injected ? " (injected)" : ""));
+    const char *room = moment->free_bytes == UNKNOWN_BYTES || !moment->total_bytes ? ""
+                       : verdict->short_bytes ? text_format("; %s free: %s short", SIZE_TEXT(moment->free_bytes),
+                                                            SIZE_TEXT(verdict->short_bytes))
+                                              : text_format("; %s free on the GPU", SIZE_TEXT(moment->free_bytes));
+    screen_wrap(screen, "", LABEL_INDENT,
+                text_format("%spid %" PRIu64 "%s, after %s%s",
+                            process->rank ? text_format("rank %s, ", process->rank) : "", process->pid,
+                            model->processes.count > 1 ? text_format(" on %s", process->host) : "",
+                            DURATION_TEXT(failure->time_us), room));
+}
+
+static void print_advice(const struct screen *screen, const struct verdict *verdict) {
+    if (verdict->lead.advice.count)
+        fputc('\n', screen->out);
+    ARRAY_EACH (verdict->lead.advice, advice)
+        screen_wrap(screen, advice == verdict->lead.advice.items ? "Do" : "       -", LABEL_INDENT, *advice);
+}
+
+static void print_all(const struct screen *screen, const struct model *model, const struct verdict *verdict,
+                      size_t ledger_rows) {
+    print_heading(screen, verdict);
+    if (verdict->failure)
+        print_failure(screen, model, verdict);
+    if (verdict->failure && verdict->ledger.rows.count) {
+        const struct moment *moment = &verdict->failure->moment;
+        const char *title =
+            text_format("GPU %u (%s) at that moment", moment->device->number, card_name_text(moment->device->name));
+        fputc('\n', screen->out);
+        screen_print(screen, BOLD, "%s %9s\n", screen_fit(title, HOLDER_COLUMNS + BAR_COLUMNS + 3),
+                     SIZE_TEXT(moment->total_bytes));
+        text_ledger(screen, &verdict->ledger, moment->total_bytes, ledger_rows, verdict->lead.site);
+    }
+    print_advice(screen, verdict);
+}
+
+/* The ledger gets the lines that the words leave, less one for the prompt. */
+void text_first_screen(const struct screen *screen, const struct model *model, const struct verdict *verdict) {
+    char *draft;
+    size_t length, lines = 0;
+    struct screen trial = {memory_required(open_memstream(&draft, &length)), false};
+    print_all(&trial, model, verdict, LEDGER_ROWS_LEAST);
+    fclose(trial.out);
+    for (size_t at = 0; at < length; at++)
+        lines += draft[at] == '\n';
+    free(draft);
+    print_all(screen, model, verdict, LEDGER_ROWS_LEAST + excess(SCREEN_LINES - 1, lines));
+}

@@ -1,0 +1,24 @@
+/* The report for a terminal. */
+#ifndef RENDER_TEXT_H
+#define RENDER_TEXT_H
+
+#include "diagnose/verdict.h"
+#include "render/screen.h"
+
+/* The first screen, which settles the question in 24 lines, and then the detail. */
+void text_report(const struct screen *screen, const struct model *model, const struct verdict *verdict);
+
+/* The parts of it, in first_screen.c and text.c. */
+void text_first_screen(const struct screen *screen, const struct model *model, const struct verdict *verdict);
+
+/* At most `most_rows`; the smallest of the rest share one. `culprit` may be NULL. */
+void text_ledger(const struct screen *screen, const struct ledger *ledger, uint64_t total_bytes, size_t most_rows,
+                 const struct site *culprit);
+
+void text_stack(const struct screen *screen, const struct process *process, unsigned stack, const char *indent,
+                size_t most_frames);
+
+/* "Out of memory: a leak" */
+const char *text_headline(const struct verdict *verdict);
+
+#endif

@@ -1,0 +1,127 @@
+#include "symbols/roles.h"
+
+#include <ctype.h>
+
+/* A check of the result and a message, and not much more. */
+enum { THIN_FUNCTION_BYTES = 256 };
+
+/* Functions are matched too, for a library that is linked statically. */
+static const struct {
+    const char *name, *path_parts, *function_prefixes;
+    enum owner owner;
+} owners[] = {
+    {"cuBLAS", "/libcublas", "cublas", OWNER_CUDA_LIBRARY},
+    {"cuDNN", "/libcudnn", "cudnn", OWNER_CUDA_LIBRARY},
+    {"NCCL", "/libnccl", "nccl", OWNER_CUDA_LIBRARY},
+    {"cuFFT", "/libcufft", "cufft", OWNER_CUDA_LIBRARY},
+    {"cuSOLVER", "/libcusolver", "cusolver", OWNER_CUDA_LIBRARY},
+    {"cuSPARSE", "/libcusparse", "cusparse", OWNER_CUDA_LIBRARY},
+    {"cuRAND", "/libcurand", "curand", OWNER_CUDA_LIBRARY},
+    {"TensorRT", "/libnvinfer", "", OWNER_CUDA_LIBRARY},
+    {"PyTorch", "/libc10_cuda", "", OWNER_PYTORCH},
+    {"CuPy", "/cupy/cuda/memory", "", OWNER_CUPY},
+    {"XLA", "/xla_cuda /jaxlib/", "", OWNER_XLA},
+    {"TensorFlow", "/libtensorflow /_pywrap_tensorflow", "", OWNER_TENSORFLOW},
+};
+
+static const char system_modules[] =
+    "libc. libc- libpthread libdl. libm. libstdc++ libc++ libgcc_s ld-linux libffi libgomp "
+    "libomp libasan libtsan libcuda. libpython python2 python3 _ctypes linux-vdso";
+static const char framework_paths[] =
+    "-packages/torch/ -packages/jax/ -packages/jaxlib/ -packages/jax_plugins/ -packages/cupy "
+    "-packages/numba -packages/cuda/ -packages/triton/ -packages/numpy/ "
+    "-packages/tensorflow/ -packages/nvidia/ /torchinductor_ /libtorch /libc10 /libnv";
+static const char framework_functions[] = "std:: __gnu_cxx:: thrust:: cub:: cuda:: rmm:: Kokkos:: at:: c10:: torch:: "
+                                          "__cudaLaunchKernel";
+static const char framework_headers[] = "/usr/include/ /include/c++/ /include/cccl/ /include/thrust/ /include/cub/ "
+                                        "/cuda_runtime.h /include/crt/ .cudafe1.stub.c";
+
+static const char allocator_words[] = "alloc allocate allocator malloc calloc xmalloc xalloc dalloc dmalloc mallocator";
+static const char filler_words[] =
+    "device dev gpu cuda cu d x my mem memory buffer buf bytes byte raw checked check safe must try or die exit abort "
+    "throw "
+    "fail and zero zeroed async managed pinned host aligned impl internal wrapper helper on do with retry n util utils";
+
+/* Whether the name, split at underscores and capitals, says "allocate" and nothing about what for. */
+static bool names_an_allocator(const char *function) {
+    const char *end = function + strcspn(function, "<("), *start = end;
+    while (start > function && start[-1] != ':')
+        start--;
+    bool allocates = false;
+    for (const char *word = start, *after; word < end; word = after + (*after == '_')) {
+        for (after = word + (*word != '_');
+             after < end && *after != '_' && !(isupper((unsigned char)*after) && islower((unsigned char)after[-1]));)
+            after++;
+        size_t length = (size_t)(after - word);
+        bool is_allocator = word_among(word, length, allocator_words);
+        if (length > 0 && !is_allocator && !word_among(word, length, filler_words))
+            return false;
+        allocates |= is_allocator;
+    }
+    return allocates;
+}
+
+static void assign_python(struct frame *frame) {
+    const char *file = frame->file, *function = frame->function;
+    bool in_torch = strstr(file, "/torch/") != NULL;
+    frame->role = text_contains_any(file, framework_paths) || text_starts(file, "<eval_with_key>") ? ROLE_FRAMEWORK
+                  : text_contains_any(file, "site-packages/ dist-packages/")                       ? ROLE_PACKAGE
+                  : text_contains_any(file, "/lib/python3 /lib64/python3 <frozen")                 ? ROLE_SYSTEM
+                                                                                                   : ROLE_USER;
+    if (strcmp(function, "forward") == 0 || (in_torch && strcmp(function, "_call_impl") == 0))
+        frame->traits |= TRAIT_IN_FORWARD;
+    if (frame->role != ROLE_USER &&
+        text_starts_any(function, "_apply load_state_dict from_pretrained _load load_file reset_parameters"))
+        frame->traits |= TRAIT_LOADING;
+    if (strstr(file, "/torch/nn/modules/") && strcmp(function, "__init__") == 0)
+        frame->traits |= TRAIT_LOADING;
+    if (in_torch && strcmp(function, "backward") == 0 && !strstr(file, "/_tensor.py") &&
+        !strstr(file, "/autograd/__init__"))
+        frame->traits |= TRAIT_BACKWARD;
+}
+
+static void assign_owner(struct frame *frame, const char *path, const char *function) {
+    for (size_t index = 0; index < COUNT_OF(owners) && !frame->owner; index++)
+        if (text_contains_any(path, owners[index].path_parts) ||
+            (!frame->file && text_starts_any(function, owners[index].function_prefixes))) {
+            frame->owner = (uint8_t)owners[index].owner;
+            frame->owner_name = owners[index].name;
+        }
+}
+
+static void assign_native(struct frame *frame) {
+    const char *path = frame->module ? frame->module->path : "", *function = frame->function ? frame->function : "";
+    assign_owner(frame, path, function);
+    /* A user's own cudaSomething has a source file; the runtime's has none, or one of the toolkit's headers. */
+    bool in_headers = frame->file && text_contains_any(frame->file, framework_headers);
+    bool may_be_runtime = !frame->file || in_headers;
+    if (may_be_runtime && text_starts(function, "cuda") && isupper((unsigned char)function[4]))
+        frame->traits |= TRAIT_RUNTIME_CALL | TRAIT_CUDA_RUNTIME;
+    if (text_starts(text_leaf(path), "libcudart") || text_starts_any(function, "libcudart_static_ __cudart cudart::"))
+        frame->traits |= TRAIT_CUDA_RUNTIME;
+    if (text_starts_any(function, "__device_stub_ __wrapper__device_stub_"))
+        frame->traits |= TRAIT_LAUNCH_STUB;
+    if (text_starts(function, "torch::autograd::") && text_contains_any(function, "Engine:: Backward"))
+        frame->traits |= TRAIT_BACKWARD;
+
+    if (!frame->module || frame->traits & TRAIT_CUDA_RUNTIME || text_starts_any(text_leaf(path), system_modules) ||
+        strcmp(text_leaf(path), "python") == 0 || text_starts_any(function, "_start __libc_start _Py ffi_call") ||
+        strstr(path, "/lib-dynload/"))
+        frame->role = ROLE_SYSTEM;
+    else if (frame->owner || in_headers || frame->traits & TRAIT_LAUNCH_STUB ||
+             text_contains_any(path, framework_paths) || text_starts_any(function, framework_functions))
+        frame->role = ROLE_FRAMEWORK;
+    else if (text_contains_any(path, "site-packages/ dist-packages/") || text_starts_any(path, "/usr/lib /lib"))
+        frame->role = ROLE_PACKAGE;
+}
+
+void roles_assign(struct frame *frame, uint64_t function_bytes, bool inlined) {
+    if (frame->is_python)
+        assign_python(frame);
+    else
+        assign_native(frame);
+    if (frame->function && names_an_allocator(frame->function))
+        frame->traits |= TRAIT_ALLOCATOR_NAME;
+    if (inlined || (function_bytes > 0 && function_bytes <= THIN_FUNCTION_BYTES))
+        frame->traits |= TRAIT_THIN;
+}

@@ -1,0 +1,79 @@
+/* From addresses in modules to functions, files and lines. Shared by all the processes of a run. */
+#ifndef SYMBOLS_SYMBOLS_H
+#define SYMBOLS_SYMBOLS_H
+
+#include <uthash.h>
+
+#include "base/text.h"
+
+/* Whose code it is, from most to least likely to be where a fix goes. */
+enum role { ROLE_USER, ROLE_PACKAGE, ROLE_FRAMEWORK, ROLE_SYSTEM };
+
+/* A library that takes memory on its callers' behalf. */
+enum owner { OWNER_NONE, OWNER_CUDA_LIBRARY, OWNER_PYTORCH, OWNER_CUPY, OWNER_XLA, OWNER_TENSORFLOW };
+
+enum frame_trait {
+    TRAIT_RUNTIME_CALL = 1, /* cudaMalloc and its kin */
+    TRAIT_ALLOCATOR_NAME = 2,
+    TRAIT_THIN = 4,
+    TRAIT_IN_FORWARD = 8, /* one call of a neural network */
+    TRAIT_BACKWARD = 16,
+    TRAIT_LOADING = 32, /* building or moving a model */
+    TRAIT_CUDA_RUNTIME = 64,
+    TRAIT_LAUNCH_STUB = 128, /* its caller has the kernel's name, and is nvcc's too */
+};
+
+struct module;
+
+struct frame {
+    const char *function, *file; /* NULL where unknown */
+    unsigned line;
+    const struct module *module; /* NULL for Python, and for code that belongs to no file */
+    uint64_t offset;
+    bool is_python;
+    /* Set by roles_assign. */
+    uint8_t role, owner, traits;
+    const char *owner_name;
+};
+
+/* One return address. Inlined calls give it several frames, innermost first. */
+struct location {
+    uint64_t offset;
+    ARRAY(struct frame) frames;
+    uint64_t function_bytes;
+    UT_hash_handle hh;
+};
+
+struct module {
+    const char *identity, *raw_path, *path, *name, *build_id;
+    uint64_t file_bytes, modified_ns;
+    const char *problem; /* why its file could not be used, to follow its name */
+    struct location *locations;
+    ARRAY(struct location *) unresolved;
+    UT_hash_handle hh;
+};
+
+struct symbols {
+    struct module *modules;
+};
+
+struct module *symbols_module(struct symbols *symbols, const struct cudaspy_module *record);
+
+/* Has no frames until symbols_resolve. `module` may be NULL. */
+struct location *symbols_location(struct module *module, uint64_t offset);
+
+struct location *symbols_source_location(const struct cudaspy_source_frame *record);
+
+/* Reads each module's file once, for all the addresses asked for so far. */
+void symbols_resolve(struct symbols *symbols);
+
+/* Everything resolved, as text, and back. A module is not looked for unless an address is new. */
+const char *symbols_export(const struct symbols *symbols);
+void symbols_import(struct symbols *symbols, const char *text);
+
+void symbols_release(struct symbols *symbols);
+
+/* "solve (main.cu:41)", "solve (app+0x1a2b)" or "app+0x1a2b". */
+const char *frame_label(const struct frame *frame);
+
+#endif
