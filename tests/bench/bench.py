@@ -1,0 +1,202 @@
+"""Times cudaspy beside each peer that is installed: bench.py BUILD [SECTION...]
+
+Contenders take turns within each round, so drift hits all alike. Figures are medians, with the range of the middle
+half of the rounds in brackets.
+"""
+
+import glob
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE, BUILD = Path(__file__).resolve().parent, Path(sys.argv[1]).resolve()
+CUDASPY, WORKLOAD = str(BUILD / "cudaspy"), str(BUILD / "tests/bench/workload")
+RECORD = ["env", f"LD_PRELOAD={BUILD}/libcudaspy.so", "CUDASPY_QUIET=1"]
+SIMULATED = ["env", f"LD_LIBRARY_PATH={BUILD}/sim"]
+ROUNDS = int(os.environ.get("ROUNDS", "7"))
+
+
+def output(command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def printed_number(command):
+    """Tools add lines of their own around the workload's."""
+    return next(float(line) for line in output(command).splitlines() if line.replace(".", "", 1).isdigit())
+
+
+def clear():
+    for path in Path.cwd().iterdir():
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def run_measured(command):
+    """Wall seconds and peak resident MiB."""
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"failed: {command}")
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def spread(values, digits=0):
+    low, middle, high = statistics.quantiles(values, n=4, method="inclusive") if len(values) > 1 else values * 3
+    return f"{middle:,.{digits}f} [{low:,.{digits}f} to {high:,.{digits}f}]"
+
+
+def compare(title, contenders, rounds=ROUNDS, unit="ns", digits=0):
+    """`contenders` maps names to functions that measure once. The first is the baseline, the second cudaspy."""
+    samples = {name: [] for name in contenders}
+    for turn in range(rounds):
+        for name in list(contenders)[:: -1 if turn % 2 else 1]:
+            samples[name].append(contenders[name]())
+    bare, *others = samples
+    print(f"{title}: {spread(samples[bare], digits)} {unit} bare")
+    added = {name: [value - base for value, base in zip(samples[name], samples[bare])] for name in others}
+    for name in others:
+        middle = statistics.median(added[name])
+        ratio = f"; cudaspy adds {statistics.median(added[others[0]]) / middle:.3f} of this" if name != others[0] and middle > 0 else ""
+        print(f"  {name}: +{spread(added[name], digits)} {unit}, {middle / statistics.median(samples[bare]):+.1%}{ratio}", flush=True)
+
+
+def compare_commands(title, prefixes, command, rounds=ROUNDS):
+    def measure(prefix):
+        clear()
+        return printed_number(prefix + command)
+
+    compare(title, {name: lambda prefix=prefix: measure(prefix) for name, prefix in prefixes.items()}, rounds)
+
+
+def gpu():
+    cheap = {"bare": [], "cudaspy": RECORD}
+    peers = {"cudaspy, with an unused fallback": [*RECORD, "CUDASPY_FALLBACK=wait,shrink"]}
+    if (BUILD / "tests/bench/cupti_recorder.so").exists():
+        peers["CUPTI, no stacks"] = ["env", f"CUDA_INJECTION64_PATH={BUILD}/tests/bench/cupti_recorder.so"]
+    for kind in ("synchronous", "stream_ordered"):
+        compare_commands(f"{kind} pair", cheap | peers, [WORKLOAD, kind, "200000"])
+    compare_commands("synchronous pair, 8 threads", cheap, [WORKLOAD, "synchronous", "100000", "8"])
+
+
+def gpu_peers():
+    peers = {"bare": [], "cudaspy": RECORD}
+    nsys = shutil.which("nsys") or next(iter(glob.glob("/opt/nvidia/nsight-compute/*/host/target-linux-x64/nsys")), None)
+    if nsys:
+        peers["Nsight Systems, with stacks"] = [nsys, "profile", "-t", "cuda", "--cuda-memory-usage=true", "--cudabacktrace=memory:0"]
+    if shutil.which("compute-sanitizer"):
+        peers["compute-sanitizer"] = ["compute-sanitizer", "--leak-check", "full", "--error-exitcode", "0"]
+    compare_commands("synchronous pair", peers, [WORKLOAD, "synchronous", "50000"], 3)
+
+
+def fallback():
+    shrink = [*RECORD, "CUDASPY_FALLBACK=shrink"]
+    rescued, pinned, device = map(float, output([*shrink, str(BUILD / "tests/bench/host_part")]).split())
+    print(f"streaming reads: host part {rescued} GB/s, pinned memory {pinned} ({rescued / pinned:.0%}), device memory {device}")
+    for name, prefix in {"bare": [], "cudaspy": RECORD, "host-backed": [*shrink, "CUDASPY_LIMIT=600M", "CUDASPY_RESERVE=64M"]}.items():
+        print(f"strided writes, {name}: {output([*prefix, str(BUILD / 'examples/scatter')]).strip()}")
+
+
+def pytorch():
+    script = [sys.executable, str(HERE / "torch_steps.py")]
+    commands = {"bare": script, "cudaspy": RECORD + script, "PyTorch's recorder": [*script, "history"], "bare again": script}
+    servers = {
+        name: subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+        for name, command in commands.items()
+    }
+
+    def ask(server, workload):
+        print(workload, file=server.stdin)
+        return float(server.stdout.readline())
+
+    for workload, rounds in (("tensor", 60), ("launch-bound", 100), ("gpu-bound", 20)):
+        contenders = {name: lambda server=server, workload=workload: ask(server, workload) for name, server in servers.items()}
+        for warm_up in list(contenders.values()) * 3:
+            warm_up()
+        compare(f"PyTorch, {workload}", contenders, rounds)
+    for server in servers.values():
+        server.communicate()
+    print(f"report on that run: {run_measured([CUDASPY, 'report'])[0]:.2f} s")
+
+
+def recording():
+    simulated = {"bare": SIMULATED, "cudaspy": SIMULATED + RECORD[1:]}
+    compare_commands("simulated pair", simulated, [WORKLOAD, "synchronous", "1000000"])
+    if shutil.which("heaptrack"):
+        compare_commands("malloc pair", {"bare": SIMULATED, "heaptrack": [*SIMULATED, "heaptrack"]}, [WORKLOAD, "host_malloc", "1000000"])
+    compare_commands("simulated pair, 8 threads", simulated, [WORKLOAD, "synchronous", "1000000", "8"])
+    compare_commands("simulated launch", simulated, [WORKLOAD, "launches", "5000000", "1", "1", "11"])
+    for mode in ("nothing", "one_allocation"):
+        starts = {name: lambda prefix=prefix, mode=mode: run_measured([*prefix, WORKLOAD, mode])[0] * 1000 for name, prefix in simulated.items()}
+        compare(f"start-up, {mode}", starts, 101, "ms", 2)
+
+
+def time_commands(events, commands):
+    for command in commands:
+        seconds, resident = zip(*(run_measured([CUDASPY, *command.split()]) for _ in range(3 if events <= 1e7 else 1)))
+        rate = events / statistics.median(seconds) / 1e6
+        print(f"  {command}: {spread(seconds, 3)} s, {max(resident):.0f} MiB, {rate:.1f} M events/s", flush=True)
+
+
+def record(title, events, *arguments):
+    clear()
+    pair_ns = printed_number([*SIMULATED, *RECORD[1:], "CUDASPY_LOG_MAX=4G", WORKLOAD, "synchronous", str(events // 2), *arguments])
+    size = sum(path.stat().st_size for path in Path.cwd().iterdir())
+    print(f"{title}: {size / events:.1f} B an event; {pair_ns:.0f} ns a pair with the simulated driver")
+
+
+def analysis():
+    events = 10_000_000
+    record("10 million events, 4,096 live blocks", events, "1", "1000", "29", "4096")
+    commands = {"cudaspy report": [CUDASPY, "report"]}
+    if shutil.which("heaptrack_print"):
+        output([*SIMULATED, "heaptrack", "-o", "peer", WORKLOAD, "host_malloc", str(events // 2), "1", "1000", "29", "4096"])
+        commands["heaptrack_print"] = ["heaptrack_print", *glob.glob("peer.*")]
+    runs = [[run_measured(command) for command in commands.values()] for _ in range(ROUNDS)]
+    for name, samples in zip(commands, zip(*runs)):
+        rates = [events / seconds / 1e6 for seconds, _ in samples]
+        print(f"  {name}: {spread(rates, 1)} M events/s, {max(resident for _, resident in samples):.0f} MiB")
+
+
+def wide():
+    exports = [f"export --format {name} -o out" for name in ("perfetto", "pprof", "pytorch", "folded", "csv", "prometheus")]
+    everything = ["report", "report --json", "report --html out", "events", "pack -o out", "diff . .", *exports]
+    for title, events, arguments, commands in (
+        ("a tiny log", 20, (), everything),
+        ("10 million events", 10_000_000, (), everything),
+        ("100 million events", 100_000_000, (), ["report"]),
+        ("a million live blocks", 4_000_000, ("1", "1000", "29", "1000000"), everything),
+        ("100,000 stacks", 2_000_000, ("1", "100000", "29", "100000"), everything),
+        ("200 frames deep", 2_000_000, ("1", "1000", "200", "4096"), everything[:3]),
+    ):
+        record(title, events, *arguments)
+        time_commands(events, commands)
+    clear()
+    print("10,000 failures")
+    subprocess.run([*SIMULATED, *RECORD[1:], str(BUILD / "tests/programs/stress"), "failures", "10000"], check=False)
+    time_commands(10_000, everything[:3])
+    clear()
+    print("1,024 ranks")
+    output([*SIMULATED, *RECORD[1:], "sh", "-c", f"for r in $(seq 1024); do RANK=$r {WORKLOAD} synchronous 5000; done"])
+    time_commands(1024 * 10_000, [*everything[:3], "pack -o out"])
+
+
+def main():
+    has_gpu = subprocess.run([WORKLOAD, "one_allocation"], capture_output=True, check=False).returncode == 0
+    has_torch = has_gpu and subprocess.run([sys.executable, "-c", "import torch"], capture_output=True, check=False).returncode == 0
+    sections = {gpu: has_gpu, gpu_peers: has_gpu, fallback: has_gpu, pytorch: has_torch, recording: True, analysis: True, wide: True}
+    with tempfile.TemporaryDirectory() as directory:
+        os.chdir(directory)
+        for section, possible in sections.items():
+            if section.__name__ in sys.argv[2:] or not sys.argv[2:]:
+                print(f"== {section.__name__}{'' if possible else ': skipped, it needs a GPU (and PyTorch)'}", flush=True)
+                clear()
+                if possible:
+                    section()
+
+
+main()

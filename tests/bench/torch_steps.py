@@ -1,0 +1,54 @@
+"""Serves timings of PyTorch: reads a workload's name a line, and prints its nanoseconds.
+
+With the argument "history", PyTorch's own recorder is on. One long-lived process for each recorder lets the
+benchmark interleave many short measurements, which is what resolves a few percent.
+"""
+
+import sys
+import time
+
+import torch
+from torch import nn
+
+
+def nested(depth, work):
+    return nested(depth - 1, work) if depth else work()
+
+
+def tensors():
+    for _ in range(5000):
+        torch.empty(256, device="cuda")
+    return 5000
+
+
+def trainer(model, batch, steps):
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def train():
+        for _ in range(steps):
+            optimizer.zero_grad()
+            model(batch).square().mean().backward()
+            optimizer.step()
+        return steps
+
+    return train
+
+
+def main():
+    if sys.argv[1:] == ["history"]:
+        torch.cuda.memory._record_memory_history(stacks="python", max_entries=100000)
+    layer = nn.TransformerEncoderLayer(128, 4, 256, batch_first=True)
+    wide = nn.Sequential(*[part for _ in range(8) for part in (nn.Linear(4096, 4096), nn.ReLU())])
+    workloads = {
+        "tensor": lambda: nested(8, tensors),
+        "launch-bound": trainer(nn.TransformerEncoder(layer, 4).cuda(), torch.randn(8, 32, 128, device="cuda"), 5),
+        "gpu-bound": trainer(wide.cuda(), torch.randn(4096, 4096, device="cuda"), 1),
+    }
+    for line in sys.stdin:
+        start = time.perf_counter_ns()
+        count = workloads[line.strip()]()
+        torch.cuda.synchronize()
+        print((time.perf_counter_ns() - start) / count, flush=True)
+
+
+main()

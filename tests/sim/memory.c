@@ -1,0 +1,256 @@
+/* Linear, pinned and array memory, questions about pointers, and copies. */
+#include <unistd.h>
+#include <uthash.h>
+
+#include "sim.h"
+
+/* A limit of our own, so that a program which pins all it can does not take this machine's address space. */
+#define PINNED_MOST_BYTES (256 * GIB)
+
+static CUresult allocate(CUdeviceptr *out, size_t bytes, enum range_kind kind) {
+    if (!out || (bytes == 0 && kind != PINNED))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (bytes == 0)
+        return ANSWER(out, 0);
+    CUcontext context = context_current();
+    bool allowed = kind == PINNED ? bytes <= PINNED_MOST_BYTES : kind == MANAGED || device_allows_block(bytes);
+    const struct range *range = allowed ? range_make((struct range){0, bytes, kind, context->device, context}) : NULL;
+    return range ? ANSWER(out, range->address) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult allocate_pitched(CUdeviceptr *out, size_t *pitch, size_t width, size_t height, unsigned element) {
+    if (!pitch || (element != 4 && element != 8 && element != 16))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = allocate(out, round_up(width, 512) * height, LINEAR);
+    return result ? result : ANSWER(pitch, round_up(width, 512));
+}
+
+static CUresult free_if(CUdeviceptr address, bool pinned) {
+    struct range *range = range_holding(address);
+    if (address == 0)
+        return CUDA_SUCCESS;
+    if (!range || range->address != address || range->kind == MAPPING || (range->kind == PINNED) != pinned)
+        return CUDA_ERROR_INVALID_VALUE;
+    range_free(range);
+    return CUDA_SUCCESS;
+}
+
+CUresult memory_free(CUdeviceptr address) {
+    return free_if(address, false);
+}
+
+/* An array, or registered host memory, which has no `range`. */
+struct object {
+    void *key;
+    struct range *range;
+    CUcontext context;
+    UT_hash_handle hh;
+};
+
+static struct object *objects;
+
+static struct object *object_add(void *key, struct range *range) {
+    struct object *object = calloc(1, sizeof *object);
+    object->key = key ? key : object;
+    object->range = range;
+    object->context = context_current();
+    HASH_ADD_PTR(objects, key, object);
+    return object;
+}
+
+static CUresult object_remove(void *key, CUresult if_missing) {
+    struct object *object;
+    HASH_FIND_PTR(objects, &key, object);
+    if (!object)
+        return if_missing;
+    if (object->range)
+        range_free(object->range);
+    HASH_DEL(objects, object);
+    free(object);
+    return CUDA_SUCCESS;
+}
+
+void arrays_free_context(CUcontext context) {
+    struct object *object, *next;
+    HASH_ITER (hh, objects, object, next)
+        if (object->context == context)
+            object_remove(object->key, CUDA_SUCCESS);
+}
+
+static CUresult register_host(void *address, size_t bytes) {
+    struct object *object;
+    HASH_FIND_PTR(objects, &address, object);
+    if (!address || !bytes || object)
+        return object ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED : CUDA_ERROR_INVALID_VALUE;
+    object_add(address, NULL);
+    return CUDA_SUCCESS;
+}
+
+static uint64_t bytes_per_channel(CUarray_format format) {
+    if (format == CU_AD_FORMAT_UNSIGNED_INT8 || format == CU_AD_FORMAT_SIGNED_INT8)
+        return 1;
+    return format == CU_AD_FORMAT_UNSIGNED_INT16 || format == CU_AD_FORMAT_SIGNED_INT16 || format == CU_AD_FORMAT_HALF
+               ? 2
+               : 4;
+}
+
+static CUresult create_array(void **out, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
+    if (!out || !shape || !shape->Width)
+        return CUDA_ERROR_INVALID_VALUE;
+    uint64_t channel_bytes = bytes_per_channel(shape->Format);
+    uint64_t bytes = 0;
+    for (unsigned level = 0; level < levels; level++)
+        bytes += max_of(shape->Width >> level, 1) * max_of(shape->Height >> level, 1) *
+                 max_of(shape->Depth >> level, 1) * shape->NumChannels * channel_bytes;
+    struct range *range = range_make((struct range){0, bytes, LINEAR, context_current()->device});
+    return range ? ANSWER(out, object_add(NULL, range)) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult pointer_attribute(void *out, CUpointer_attribute name, CUdeviceptr address) {
+    const struct range *range = range_holding(address);
+    if (!range || !out)
+        return CUDA_ERROR_INVALID_VALUE;
+    bool on_host = range->kind == PINNED || (range->kind == MAPPING && handle_is_on_host(range->handle));
+    switch (name) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        return ANSWER((CUcontext *)out, range->context);
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        return ANSWER((unsigned *)out, on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+        return on_host || range->kind == MANAGED ? ANSWER((CUdeviceptr *)out, address) : CUDA_ERROR_INVALID_VALUE;
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        return ANSWER((CUdeviceptr *)out, address);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        return ANSWER((unsigned *)out, range->kind == MANAGED);
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        return ANSWER((int *)out, range->device == ON_HOST ? 0 : range->device);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        return ANSWER((CUdeviceptr *)out, range->address);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return ANSWER((size_t *)out, range->bytes);
+    default:
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+}
+
+static CUresult pointer_attributes(unsigned count, const CUpointer_attribute *names, void **out, CUdeviceptr address) {
+    for (unsigned index = 0; index < count; index++)
+        pointer_attribute(out[index], names[index], address);
+    return CUDA_SUCCESS;
+}
+
+static CUresult address_range(CUdeviceptr *base, size_t *bytes, CUdeviceptr address) {
+    const struct range *range = range_holding(address);
+    return range ? (ANSWER(base, range->address), ANSWER(bytes, range->bytes), CUDA_SUCCESS) : CUDA_ERROR_NOT_FOUND;
+}
+
+/* One block, or a run of mappings that the current device may use. */
+static bool is_usable(CUdeviceptr address, size_t bytes) {
+    for (uint64_t end = address + bytes; address < end;) {
+        const struct range *range = range_holding(address);
+        if (!range || (range->kind == MAPPING ? !(range->access >> context_current()->device & 1)
+                                              : end > range->address + range->bytes))
+            return false;
+        address = range->address + range->bytes;
+    }
+    return true;
+}
+
+static CUresult copy(uint64_t to, bool to_device, uint64_t from, bool from_device, size_t bytes) {
+    if ((to_device && !is_usable(to, bytes)) || (from_device && !is_usable(from, bytes)))
+        return CUDA_ERROR_INVALID_VALUE;
+    memmove((void *)to, (const void *)from, bytes);
+    return CUDA_SUCCESS;
+}
+
+static CUresult fill(CUdeviceptr address, uint32_t value, size_t element_bytes, size_t count) {
+    if (!is_usable(address, element_bytes * count))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (element_bytes == 1)
+        memset((void *)address, (int)value, count);
+    for (size_t index = 0; element_bytes > 1 && index < count; index++)
+        memcpy((char *)address + index * element_bytes, &value, element_bytes);
+    return CUDA_SUCCESS;
+}
+
+/* An opened handle has the exporter's size, and not its contents. */
+struct exported {
+    long pid;
+    size_t bytes;
+};
+
+static CUresult export_block(CUipcMemHandle *out, CUdeviceptr address) {
+    const struct range *range = range_holding(address);
+    if (!out || !range || range->kind != LINEAR)
+        return CUDA_ERROR_INVALID_VALUE;
+    memcpy(out, &(struct exported){getpid(), range->bytes}, sizeof(struct exported));
+    return CUDA_SUCCESS;
+}
+
+static CUresult open_block(CUdeviceptr *out, CUipcMemHandle handle) {
+    struct exported exported;
+    memcpy(&exported, &handle, sizeof exported);
+    return exported.pid == getpid() ? CUDA_ERROR_INVALID_CONTEXT : allocate(out, exported.bytes, MANAGED);
+}
+
+#define UNSAFE (NEEDS_CONTEXT | BREAKS_CAPTURE)
+
+API(cuMemAlloc, , 2000, NEEDS_INIT, (unsigned *out, unsigned bytes), CUDA_ERROR_INVALID_CONTEXT)
+API(cuMemAlloc, _v2, 3020, UNSAFE, (CUdeviceptr * out, size_t bytes), allocate(out, bytes, LINEAR))
+API(cuMemAllocPitch, _v2, 3020, UNSAFE,
+    (CUdeviceptr * out, size_t *pitch, size_t width, size_t height, unsigned element),
+    allocate_pitched(out, pitch, width, height, element))
+API(cuMemAllocManaged, , 6000, UNSAFE, (CUdeviceptr * out, size_t bytes, unsigned flags), allocate(out, bytes, MANAGED))
+API(cuMemFree, _v2, 3020, NEEDS_INIT | BREAKS_CAPTURE, (CUdeviceptr address), memory_free(address))
+API(cuMemAllocHost, _v2, 3020, UNSAFE, (CUdeviceptr * out, size_t bytes), allocate(out, bytes, PINNED))
+API(cuMemHostAlloc, , 2020, UNSAFE, (CUdeviceptr * out, size_t bytes, unsigned flags), allocate(out, bytes, PINNED))
+API(cuMemFreeHost, , 2000, NEEDS_INIT, (CUdeviceptr address), free_if(address, true))
+API(cuMemHostRegister, _v2, 6050, NEEDS_CONTEXT, (void *address, size_t bytes, unsigned flags),
+    register_host(address, bytes))
+API(cuMemHostUnregister, , 4000, NEEDS_INIT, (void *address),
+    object_remove(address, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED))
+API(cuMemHostGetDevicePointer, _v2, 3020, NEEDS_CONTEXT, (CUdeviceptr * out, CUdeviceptr address, unsigned flags),
+    ANSWER(out, address))
+API(cuArrayCreate, _v2, 3020, UNSAFE, (void **out, const CUDA_ARRAY_DESCRIPTOR *shape),
+    create_array(out,
+                 shape ? &(CUDA_ARRAY3D_DESCRIPTOR){shape->Width, shape->Height, 0, shape->Format, shape->NumChannels}
+                       : NULL,
+                 1))
+API(cuArray3DCreate, _v2, 3020, UNSAFE, (void **out, const CUDA_ARRAY3D_DESCRIPTOR *shape), create_array(out, shape, 1))
+API(cuMipmappedArrayCreate, , 5000, UNSAFE, (void **out, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels),
+    create_array(out, shape, levels))
+API(cuArrayDestroy, , 2000, NEEDS_INIT, (void *array), object_remove(array, CUDA_ERROR_INVALID_HANDLE))
+API(cuMipmappedArrayDestroy, , 5000, NEEDS_INIT, (void *array), object_remove(array, CUDA_ERROR_INVALID_HANDLE))
+API(cuPointerGetAttribute, , 4000, NEEDS_INIT, (void *out, CUpointer_attribute name, CUdeviceptr address),
+    pointer_attribute(out, name, address))
+API(cuPointerGetAttributes, , 7000, NEEDS_INIT,
+    (unsigned count, CUpointer_attribute *names, void **out, CUdeviceptr address),
+    pointer_attributes(count, names, out, address))
+API(cuMemGetAddressRange, _v2, 3020, NEEDS_CONTEXT, (CUdeviceptr * base, size_t *bytes, CUdeviceptr address),
+    address_range(base, bytes, address))
+API(cuIpcGetMemHandle, , 4010, NEEDS_CONTEXT, (CUipcMemHandle * out, CUdeviceptr address), export_block(out, address))
+API(cuIpcOpenMemHandle, _v2, 11000, NEEDS_CONTEXT, (CUdeviceptr * out, CUipcMemHandle handle, unsigned flags),
+    open_block(out, handle))
+API(cuIpcCloseMemHandle, , 4010, NEEDS_CONTEXT, (CUdeviceptr address), memory_free(address))
+API(cuMemcpy, , 4000, NEEDS_CONTEXT, (uint64_t to, uint64_t from, size_t bytes),
+    copy(to, range_holding(to) != NULL, from, range_holding(from) != NULL, bytes))
+API(cuMemcpyHtoD, _v2, 3020, NEEDS_CONTEXT, (uint64_t to, uint64_t from, size_t bytes),
+    copy(to, true, from, false, bytes))
+API(cuMemcpyDtoH, _v2, 3020, NEEDS_CONTEXT, (uint64_t to, uint64_t from, size_t bytes),
+    copy(to, false, from, true, bytes))
+API(cuMemcpyDtoD, _v2, 3020, NEEDS_CONTEXT, (uint64_t to, uint64_t from, size_t bytes),
+    copy(to, true, from, true, bytes))
+STREAM_API(cuMemcpyHtoDAsync, _v2, 3020, NEEDS_CONTEXT, (uint64_t to, uint64_t from, size_t bytes, CUstream stream),
+           copy(to, true, from, false, bytes))
+STREAM_API(cuMemcpyDtoHAsync, _v2, 3020, NEEDS_CONTEXT, (uint64_t to, uint64_t from, size_t bytes, CUstream stream),
+           copy(to, false, from, true, bytes))
+STREAM_API(cuMemcpyDtoDAsync, _v2, 3020, NEEDS_CONTEXT, (uint64_t to, uint64_t from, size_t bytes, CUstream stream),
+           copy(to, true, from, true, bytes))
+API(cuMemsetD8, _v2, 3020, NEEDS_CONTEXT, (CUdeviceptr address, unsigned char value, size_t count),
+    fill(address, value, 1, count))
+API(cuMemsetD32, _v2, 3020, NEEDS_CONTEXT, (CUdeviceptr address, unsigned value, size_t count),
+    fill(address, value, 4, count))
+STREAM_API(cuMemsetD8Async, , 3020, NEEDS_CONTEXT,
+           (CUdeviceptr address, unsigned char value, size_t count, CUstream stream), fill(address, value, 1, count))
+STREAM_API(cuMemsetD32Async, , 3020, NEEDS_CONTEXT,
+           (CUdeviceptr address, unsigned value, size_t count, CUstream stream), fill(address, value, 4, count))

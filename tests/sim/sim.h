@@ -1,0 +1,127 @@
+/* The simulated libcuda.so.1. It keeps accounts and moves bytes; kernels do not run, and all work is done by the time
+ * that its call returns. One lock covers everything. */
+#ifndef SIM_SIM_H
+#define SIM_SIM_H
+
+#include <cuda.h>
+#include <stdlib.h>
+
+#include "cards.h"
+#include "census.h"
+
+#define CONTEXT_BYTES (526 * MIB)
+#define POOL_STEP_BYTES (32 * MIB)
+enum { MULTIPROCESSORS = 132, THREADS_EACH = 2048, DEFAULT_STACK_BYTES = 1024, SIM_VERSION = 13000, ON_HOST = -1 };
+
+struct CUctx_st {
+    int device;
+    bool active, primary;
+    unsigned references, peers;
+    size_t stack_bytes, heap_bytes;
+    uint64_t code_bytes;
+};
+
+enum range_kind { LINEAR, MANAGED, PINNED, POOLED, GRAPHED, MAPPING };
+
+/* Addresses that a copy may use. */
+struct range {
+    uint64_t address, bytes;
+    enum range_kind kind;
+    int device;
+    CUcontext context;
+    struct page *page;     /* if it shares one */
+    CUmemoryPool pool;     /* POOLED */
+    struct handle *handle; /* MAPPING */
+    unsigned access;       /* MAPPING: a bit for each device */
+    struct range *previous, *next;
+};
+
+extern struct sim_census census;
+
+/* api.c */
+enum needs { NEEDS_NOTHING, NEEDS_INIT, NEEDS_CONTEXT, BREAKS_CAPTURE = 4 };
+
+struct api {
+    const char *name;
+    int version;
+    bool per_thread;
+    void *function;
+};
+
+CUresult sim_enter(const char *name, unsigned needs);
+CUresult sim_leave(CUresult result);
+
+#define SIM_EXPORT __attribute__((visibility("default")))
+#define SIM_FUNCTION(id, symbol, name, version, per_thread, needs, parameters, call)     \
+    SIM_EXPORT CUresult export_##id parameters __asm__(symbol);                          \
+    CUresult export_##id parameters {                                                    \
+        CUresult refusal = sim_enter(name, needs);                                       \
+        return sim_leave(refusal ? refusal : (call));                                    \
+    }                                                                                    \
+    static const struct api api_##id = {name, version, per_thread, (void *)export_##id}; \
+    static const struct api *const listed_##id __attribute__((used, section("sim_api"))) = &api_##id;
+
+/* The symbol is name + suffix. `call` runs under the lock, once `needs` are met. */
+#define API(name, suffix, version, needs, parameters, call) \
+    SIM_FUNCTION(name##suffix, #name #suffix, #name, version, false, needs, parameters, call)
+/* With a _ptsz twin. Both have a parameter `stream`. */
+#define STREAM_API(name, suffix, version, needs, parameters, call)                                                    \
+    SIM_FUNCTION(name##suffix, #name #suffix, #name, version, false, needs, parameters, call)                         \
+    SIM_FUNCTION(name##suffix##_ptsz, #name #suffix "_ptsz", #name, (version) < 7000 ? 7000 : (version), true, needs, \
+                 parameters, (stream = stream ? stream : CU_STREAM_PER_THREAD, call))
+
+/* Stores through a pointer that may be NULL. */
+#define ANSWER(out, value) ((out) ? (*(out) = (value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE)
+
+#define ON_DEVICE(call) (device_exists(device) ? (call) : CUDA_ERROR_INVALID_DEVICE)
+
+/* devices.c */
+extern bool initialised;
+bool device_exists(int device);
+bool device_take(int device, uint64_t bytes);
+/* If need be, after taking back the process's idle pools. */
+bool device_take_reclaiming(int device, uint64_t bytes);
+void device_give(int device, uint64_t bytes);
+/* CUDASPY_SIM_LARGEST */
+bool device_allows_block(uint64_t bytes);
+void devices_after_fork(void);
+
+/* contexts.c */
+CUcontext context_current(void);
+
+/* ranges.c */
+/* 2 MiB-aligned address space, backed lazily; 0 if the process may not have it. */
+uint64_t space_take(uint64_t bytes, int protection);
+void space_give(uint64_t address, uint64_t bytes);
+/* Places and lists a range; only LINEAR ones are charged to their device. */
+struct range *range_make(struct range wanted);
+struct range *range_list(struct range range);
+struct range *range_holding(uint64_t address);
+void range_unlist(struct range *range);
+void range_free(struct range *range);
+void ranges_free_context(CUcontext context);
+
+/* memory.c */
+CUresult memory_free(CUdeviceptr address);
+void arrays_free_context(CUcontext context);
+
+/* pools.c */
+void pool_returned(const struct range *range);
+/* Each pool keeps its release threshold, or with `all` nothing. */
+void pools_release_idle(bool all);
+
+/* streams.c */
+bool capture_forbids_unsafe_call(void);
+CUgraph stream_capture(CUstream stream);
+int stream_device(CUstream stream);
+
+/* graphs.c */
+CUgraph graph_new(void);
+CUresult graph_add_allocation(CUgraph graph, int device, size_t bytes, CUdeviceptr *out);
+CUresult graph_add_free(CUgraph graph, CUdeviceptr address);
+void graph_returned(const struct range *range);
+
+/* vmm.c */
+bool handle_is_on_host(const struct handle *handle);
+
+#endif

@@ -1,0 +1,97 @@
+SIM_SOURCES := $(filter-out tests/sim/nvml.c,$(wildcard tests/sim/*.c))
+SIM := $(BUILD)/sim/libcuda.so.1 $(BUILD)/sim/libcuda.so $(BUILD)/sim/libnvidia-ml.so.1
+SIM_FLAGS = $(CUDA_FLAGS) -fPIC -fvisibility=hidden -Wno-unused-parameter -Wno-unused-but-set-parameter -Wno-unused-value -Wno-address -Wno-sign-conversion
+
+.PHONY: sim
+sim: $(SIM)
+
+$(BUILD)/objects/tests/sim/%.o: tests/sim/%.c
+	@mkdir -p $(@D)
+	$(COMPILE) $(SIM_FLAGS) -c -o $@ $<
+
+$(BUILD)/sim/libcuda.so.1: $(call objects,$(SIM_SOURCES))
+$(BUILD)/sim/libnvidia-ml.so.1: $(call objects,tests/sim/nvml.c tests/sim/cards.c)
+$(BUILD)/sim/libcuda.so.1 $(BUILD)/sim/libnvidia-ml.so.1:
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete -o $@ $^ -ldl -pthread
+
+$(BUILD)/sim/libcuda.so: $(BUILD)/sim/libcuda.so.1
+	ln -sf $(<F) $@
+
+# Programs for the tests to record. They are linked with the simulated driver, and run on whichever one is found.
+LINK_DRIVER = -L$(BUILD)/sim -l:libcuda.so.1 -ldl -pthread
+PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/programs/*.c) tests/bench/workload.c) $(BUILD)/examples/leak_driver_api
+
+$(PROGRAMS): $(BUILD)/%: %.c | $(SIM)
+	@mkdir -p $(@D)
+	$(COMPILE) -g -MF $@.d $(CUDA_FLAGS) $(LDFLAGS) -o $@ $< $(LINK_DRIVER)
+
+CHECK_SOURCES := $(wildcard tests/support/*.c tests/unit/*.c tests/integration/*.c tests/gpu/*.c)
+CHECK_FLAGS := -Itests -Itools -Iinterpose
+
+$(call objects,$(CHECK_SOURCES)): $(BUILD)/objects/%.o: %.c
+	@mkdir -p $(@D)
+	$(COMPILE) $(CHECK_FLAGS) -Wno-sign-conversion -c -o $@ $<
+
+$(BUILD)/tests/check: $(call objects,$(CHECK_SOURCES) $(filter-out tools/main.c,$(PROGRAM_SOURCES)) interpose/stack/native.c)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -static-libgcc -o $@ $^ $(shell pkg-config --libs check) $(PROGRAM_LIBRARIES)
+
+NVCC ?= nvcc
+NVCC_FLAGS ?= -O2 -g -std=c++17
+EXAMPLES := $(patsubst %.cu,$(BUILD)/%,$(wildcard examples/*.cu))
+RUNTIME_PROGRAMS := $(addprefix $(BUILD)/tests/gpu/runtime_,static shared per_thread)
+GPU_PROGRAMS := $(EXAMPLES) $(RUNTIME_PROGRAMS) $(BUILD)/tests/gpu/handles
+
+$(BUILD)/%: %.cu examples/check.h
+	@mkdir -p $(@D)
+	$(NVCC) $(NVCC_FLAGS) -o $@ $< $(NVCC_EXTRA)
+
+$(RUNTIME_PROGRAMS): tests/gpu/runtime.cu examples/check.h
+	@mkdir -p $(@D)
+	$(NVCC) $(NVCC_FLAGS) -o $@ $< $(NVCC_EXTRA)
+
+$(BUILD)/tests/gpu/runtime_shared: NVCC_EXTRA = -cudart shared
+$(BUILD)/tests/gpu/runtime_per_thread: NVCC_EXTRA = --default-stream per-thread
+$(BUILD)/tests/gpu/handles: NVCC_EXTRA = -lcublas
+
+.PHONY: examples test-programs test check test-gpu demo
+
+examples: $(EXAMPLES)
+
+test-programs: all sim $(PROGRAMS) $(BUILD)/tests/check
+
+# A second make, because the first looked for cuda.h before it was fetched.
+test:
+	@scripts/setup.sh test
+	@$(MAKE) --no-print-directory -j$(JOBS) check
+
+# TESTS picks by file or name: make check TESTS='verdicts fork'
+check: test-programs
+	CUDA_INCLUDE=$(abspath $(CUDA_INCLUDE)) $(BUILD)/tests/check $(TESTS)
+
+test-gpu: test-programs $(GPU_PROGRAMS)
+	$(BUILD)/tests/check --gpu $(TESTS)
+
+demo:
+	@scripts/setup.sh build
+	@$(MAKE) --no-print-directory -s -j$(JOBS) all sim $(BUILD)/examples/leak_driver_api
+	@scripts/demo.sh $(BUILD)
+
+CUPTI_HEADER = $(firstword $(wildcard $(addsuffix /cupti.h,$(CUDA_INCLUDE) $(CUDA_INCLUDE)/../extras/CUPTI/include)))
+GPU_BENCHMARKS = $(if $(shell command -v $(NVCC)),$(BUILD)/tests/bench/host_part $(BUILD)/examples/scatter) \
+    $(if $(CUPTI_HEADER),$(BUILD)/tests/bench/cupti_recorder.so)
+
+$(BUILD)/tests/bench/cupti_recorder.so: tests/bench/cupti_recorder.c
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(CUDA_FLAGS) -isystem $(dir $(CUPTI_HEADER)) -shared -fPIC -o $@ $< \
+	    -L$(dir $(CUPTI_HEADER))../lib64 -Wl,-rpath,$(dir $(CUPTI_HEADER))../lib64 -lcupti
+
+.PHONY: bench bench-programs
+bench-programs: all sim $(PROGRAMS) $(GPU_BENCHMARKS)
+
+# SECTIONS picks among those in bench.py: make bench SECTIONS='gpu analysis'
+bench: bench-programs
+	python3 tests/bench/bench.py $(BUILD) $(SECTIONS)
+
+-include $(addsuffix .d,$(PROGRAMS))
