@@ -4,6 +4,8 @@
 VERSION := 0.1.0
 BUILD ?= build
 CFLAGS ?= -O2 -g
+# The per-event paths cross files. clang would need another linker for this.
+LTO ?= $(if $(findstring clang,$(shell $(CC) --version)),,-flto=auto)
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 
@@ -17,7 +19,7 @@ LANGUAGE := -std=gnu11 -D_GNU_SOURCE -Iinclude
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP
 
 LIBRARY_SOURCES := $(wildcard interpose/*/*.c interpose/*/*.S)
-LIBRARY_FLAGS = -Iinterpose $(CUDA_FLAGS) -fPIC -fvisibility=hidden
+LIBRARY_FLAGS = -Iinterpose $(CUDA_FLAGS) -fPIC -fvisibility=hidden -fno-plt
 PROGRAM_SOURCES := $(wildcard tools/*.c tools/*/*.c tools/*/*/*.c)
 PROGRAM_FLAGS := -Itools -DCUDASPY_VERSION='"$(VERSION)"'
 PROGRAM_LIBRARIES := -ldw -lelf -ljson-c -lz -l:libstdc++.so.6 -ldl -lm
@@ -31,15 +33,15 @@ all: $(BUILD)/libcudaspy.so $(BUILD)/cudaspy
 
 # The unwinder is libgcc's, linked in and hidden: an exported _Unwind_* would break C++ in the program.
 $(BUILD)/libcudaspy.so: $(call objects,$(LIBRARY_SOURCES)) interpose/exports.map
-	$(CC) $(CFLAGS) $(LDFLAGS) -shared -static-libgcc -o $@ $(filter %.o,$^) -ldl -pthread \
+	$(CC) $(CFLAGS) $(LTO) $(LDFLAGS) -shared -static-libgcc -o $@ $(filter %.o,$^) -ldl -pthread \
 	    -Wl,-soname,libcudaspy.so,--version-script=interpose/exports.map,--exclude-libs,ALL,-z,nodelete,-z,now
 
 $(BUILD)/cudaspy: $(call objects,$(PROGRAM_SOURCES))
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(PROGRAM_LIBRARIES)
+	$(CC) $(CFLAGS) $(LTO) $(LDFLAGS) -o $@ $^ $(PROGRAM_LIBRARIES)
 
 $(BUILD)/objects/interpose/%.o: interpose/%.c
 	@mkdir -p $(@D)
-	$(COMPILE) $(LIBRARY_FLAGS) -c -o $@ $<
+	$(COMPILE) $(LTO) $(LIBRARY_FLAGS) -c -o $@ $<
 
 $(BUILD)/objects/interpose/%.o: interpose/%.S
 	@mkdir -p $(@D)
@@ -47,9 +49,12 @@ $(BUILD)/objects/interpose/%.o: interpose/%.S
 
 $(BUILD)/objects/tools/%.o: tools/%.c
 	@mkdir -p $(@D)
-	$(COMPILE) $(PROGRAM_FLAGS) -c -o $@ $<
+	$(COMPILE) $(LTO) $(PROGRAM_FLAGS) -c -o $@ $<
 
 $(BUILD)/objects/tools/render/html.o: $(wildcard tools/render/page/*)
+
+# These define symbols in assembly, which link-time optimisation does not see.
+$(call objects,interpose/hooks/runtime.c tools/render/html.c): LTO =
 
 setup:
 	@scripts/setup.sh build

@@ -35,7 +35,7 @@ $(call objects,$(CHECK_SOURCES)): $(BUILD)/objects/%.o: %.c
 
 $(BUILD)/tests/check: $(call objects,$(CHECK_SOURCES) $(filter-out tools/main.c,$(PROGRAM_SOURCES)) interpose/stack/native.c)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -static-libgcc -o $@ $^ $(shell pkg-config --libs check) $(PROGRAM_LIBRARIES)
+	$(CC) $(CFLAGS) $(LTO) $(LDFLAGS) -static-libgcc -o $@ $^ $(shell pkg-config --libs check) $(PROGRAM_LIBRARIES)
 
 NVCC ?= nvcc
 NVCC_FLAGS ?= -O2 -g -std=c++17

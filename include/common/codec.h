@@ -23,6 +23,9 @@ static inline struct cudaspy_text text_of(const char *string) {
     return (struct cudaspy_text){string ? string : "", string ? strlen(string) : 0};
 }
 
+#define CODEC_INLINE static inline __attribute__((always_inline))
+#define CODEC_MORE_BITS UINT64_C(0x8080808080808080)
+
 static inline uint8_t *codec_put_number(uint8_t *out, uint64_t value) {
     for (; value >= 0x80; value >>= 7)
         *out++ = (uint8_t)(value | 0x80);
@@ -30,40 +33,71 @@ static inline uint8_t *codec_put_number(uint8_t *out, uint64_t value) {
     return out;
 }
 
-static inline uint64_t codec_get_number(const uint8_t **in) {
-    uint64_t value = *(*in)++;
-    if (value < 0x80)
-        return value;
-    value &= 0x7f;
-    for (unsigned shift = 7; shift < 64; shift += 7) {
-        uint64_t byte = *(*in)++;
-        value |= (byte & 0x7f) << shift;
-        if (byte < 0x80)
-            break;
+/* Lengths vary from record to record, and a mispredicted branch costs more than a whole record. So a value of up to
+ * eight bytes is handled as one word, whose seven-bit groups are spread out or closed up by shifts. */
+CODEC_INLINE uint8_t *codec_put_word(uint8_t *out, uint64_t value) {
+    unsigned extra_bytes = (63U - (unsigned)__builtin_clzll(value | 1)) / 7;
+    value = (value & 0x000000000fffffffU) | (value & 0x00fffffff0000000U) << 4;
+    value = (value & 0x00003fff00003fffU) | (value & 0x0fffc0000fffc000U) << 2;
+    value = (value & 0x007f007f007f007fU) | (value & 0x3f803f803f803f80U) << 1;
+    value |= CODEC_MORE_BITS & ((UINT64_C(1) << 8 * extra_bytes) - 1);
+    memcpy(out, &value, sizeof value);
+    return out + extra_bytes + 1;
+}
+
+CODEC_INLINE uint64_t codec_close_up(uint64_t word) {
+    word = (word & 0x007f007f007f007fU) | (word & 0x7f007f007f007f00U) >> 1;
+    word = (word & 0x00003fff00003fffU) | (word & 0x3fff00003fff0000U) >> 2;
+    return (word & 0x000000000fffffffU) | (word & 0x0fffffff00000000U) >> 4;
+}
+
+/* Returns the low 64 bits; *top gets those above. */
+CODEC_INLINE uint64_t codec_get_wide(const uint8_t **in, uint64_t *top) {
+    uint64_t word;
+    memcpy(&word, *in, sizeof word);
+    uint64_t last_bytes = ~word & CODEC_MORE_BITS;
+    *top = 0;
+    if (__builtin_expect(last_bytes != 0, 1)) {
+        *in += (unsigned)__builtin_ctzll(last_bytes) / 8 + 1;
+        return codec_close_up(word & (last_bytes ^ (last_bytes - 1)));
     }
-    return value;
+    uint64_t ninth = (*in)[8], tenth = ninth & 0x80 ? (*in)[9] & 0x7fU : 0;
+    *in += 9 + (ninth >> 7);
+    *top = tenth >> 1;
+    return codec_close_up(word) | (ninth & 0x7f) << 56 | tenth << 63;
 }
 
-/* The first byte is: more follows (1 bit), negative (1), which shift (2), the value's low bits (4). */
-static const uint8_t codec_shifts[4] = {0, 9, 16, 21};
+CODEC_INLINE uint64_t codec_get_number(const uint8_t **in) {
+    uint64_t top;
+    return codec_get_wide(in, &top);
+}
 
-static inline uint8_t *codec_put_size(uint8_t *out, uint64_t value) {
-    unsigned negative = (unsigned)(value >> 63);
-    uint64_t magnitude = negative ? -value : value;
+/* For a value that is nearly always below 128. */
+CODEC_INLINE uint64_t codec_get_small(const uint8_t **in) {
+    return __builtin_expect(**in < 0x80, 1) ? *(*in)++ : codec_get_number(in);
+}
+
+/* A SIZE is a number of up to 67 bits: which shift (2 bits, lowest), negative (1), and the shifted magnitude. */
+CODEC_INLINE unsigned codec_shift(uint64_t scale) {
+    return 0x15100900U >> 8 * scale & 0xff; /* 0, 9, 16 or 21 */
+}
+
+CODEC_INLINE uint8_t *codec_put_size(uint8_t *out, uint64_t value) {
+    uint64_t negative = value >> 63, magnitude = (value ^ -negative) + negative;
     unsigned zeros = (unsigned)__builtin_ctzll(magnitude | 1ULL << 21);
-    unsigned scale = (unsigned)(zeros >= 9) + (zeros >= 16) + (zeros >= 21);
-    magnitude >>= codec_shifts[scale];
-    *out++ = (uint8_t)((unsigned)(magnitude > 15) << 7 | negative << 6 | scale << 4 | (magnitude & 15));
-    return magnitude > 15 ? codec_put_number(out, magnitude >> 4) : out;
+    unsigned scale = value ? (unsigned)(zeros >= 9) + (zeros >= 16) + (zeros >= 21) : 0;
+    magnitude >>= codec_shift(scale);
+    uint64_t low_bits = magnitude << 3 | negative << 2 | scale;
+    if (__builtin_expect(magnitude >> 53 == 0, 1))
+        return codec_put_word(out, low_bits);
+    *out++ = (uint8_t)(low_bits | 0x80);
+    return codec_put_number(out, magnitude >> 4);
 }
 
-static inline uint64_t codec_get_size(const uint8_t **in) {
-    unsigned first = *(*in)++;
-    uint64_t magnitude = first & 15;
-    if (first & 0x80)
-        magnitude |= codec_get_number(in) << 4;
-    magnitude <<= codec_shifts[first >> 4 & 3];
-    return first & 0x40 ? -magnitude : magnitude;
+CODEC_INLINE uint64_t codec_get_size(const uint8_t **in) {
+    uint64_t top, bits = codec_get_wide(in, &top), negative = bits >> 2 & 1;
+    uint64_t magnitude = (bits >> 3 | top << 61) << codec_shift(bits & 3);
+    return (magnitude ^ -negative) + negative;
 }
 
 static inline uint8_t *codec_put_text(uint8_t *out, struct cudaspy_text text) {
@@ -86,8 +120,8 @@ static inline struct cudaspy_text codec_get_text(const uint8_t **in, const uint8
 }
 
 /* Encodes into `buffer`, of CODEC_BUFFER_BYTES, and returns the part of it that is the record. */
-static inline __attribute__((always_inline)) struct cudaspy_text
-codec_encode(struct codec *codec, const struct cudaspy_record *record, uint8_t *buffer) {
+CODEC_INLINE struct cudaspy_text codec_encode(struct codec *codec, const struct cudaspy_record *record,
+                                              uint8_t *buffer) {
     uint8_t *body = buffer + 2, *out = body;
     *out++ = (uint8_t)record->type;
     uint64_t elapsed_us = record->time_us > codec->time_us ? record->time_us - codec->time_us : 0;
@@ -125,12 +159,12 @@ enum codec_status { CODEC_DECODED, CODEC_INCOMPLETE, CODEC_DAMAGED };
 
 /* Decodes the record at *cursor and moves past it. CODEC_OVERREAD_BYTES after `limit` must be readable. Texts point
  * into the input. */
-static inline __attribute__((always_inline)) enum codec_status
-codec_decode(struct codec *codec, const uint8_t **cursor, const uint8_t *limit, struct cudaspy_record *record) {
+CODEC_INLINE enum codec_status codec_decode(struct codec *codec, const uint8_t **cursor, const uint8_t *limit,
+                                            struct cudaspy_record *record) {
     const uint8_t *in = *cursor;
     if (in >= limit)
         return CODEC_INCOMPLETE;
-    uint64_t length = codec_get_number(&in);
+    uint64_t length = codec_get_small(&in);
     if (in > limit)
         return CODEC_INCOMPLETE;
     if (length < 3 || length > CUDASPY_RECORD_MAX)
@@ -139,8 +173,8 @@ codec_decode(struct codec *codec, const uint8_t **cursor, const uint8_t *limit, 
         return CODEC_INCOMPLETE;
     const uint8_t *end = in + length;
     record->type = *in++;
-    record->time_us = codec->time_us += codec_get_number(&in);
-    uint32_t step = (uint32_t)codec_get_number(&in);
+    record->time_us = codec->time_us += codec_get_small(&in);
+    uint32_t step = (uint32_t)codec_get_small(&in);
     record->thread = codec->thread += step >> 1 ^ -(step & 1);
 
 #define GET_NUMBER(name) fields->name = in < end ? codec_get_number(&in) : 0;

@@ -54,7 +54,9 @@ static inline uint64_t *table_slot(const struct table *table, size_t entry_bytes
 }
 
 static inline size_t table_home(const struct table *table, uint64_t key) {
-    return (size_t)(hash_mix(0, key) >> table->shift);
+    /* Fibonacci hashing spreads evenly spaced addresses with hardly a collision. Their low bits say little, and as
+     * zeros they would spoil the multiplier, so they are rotated away. */
+    return (size_t)((key >> 12 | key << 52) * 0x9e3779b97f4a7c15U >> table->shift);
 }
 
 /* The key's slot, or the empty one where it belongs. */

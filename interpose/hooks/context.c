@@ -15,10 +15,21 @@ static struct table contexts; /* under the recorder's lock */
 static _Atomic(CUcontext) primaries[CUDASPY_NO_DEVICE + 1];
 static atomic_uint primaries_used;
 
-unsigned context_device(CUcontext context) {
-    for (unsigned device = 0, used = primaries_used; device < used; device++)
+static unsigned primary_device(CUcontext context) {
+    for (unsigned device = 0, used = primaries_used; context && device < used; device++)
         if (primaries[device] == context)
             return device;
+    return CUDASPY_NO_DEVICE;
+}
+
+unsigned context_device_of_current(CUcontext context) {
+    unsigned device = primary_device(context);
+    return device != CUDASPY_NO_DEVICE ? device : driver_current_device();
+}
+
+unsigned context_device(CUcontext context) {
+    if (primary_device(context) != CUDASPY_NO_DEVICE)
+        return primary_device(context);
     record_lock();
     const struct context *entry = TABLE_FIND(&contexts, struct context, (uint64_t)context);
     unsigned device = entry ? entry->device : CUDASPY_NO_DEVICE;
@@ -59,6 +70,7 @@ CUresult context_created(struct hook_call *call, CUresult result, const CUcontex
     if (is_new) {
         code_forget_handles();
         devices_describe(number);
+        pool_note_device(number);
         log_effect(call, CUDASPY_CONTEXT_OPENED, *out);
     }
     return result;
@@ -83,7 +95,7 @@ static void end(struct hook_call *call, CUcontext context, bool still_alive) {
 
 void context_destroying(struct hook_call *call, CUcontext context) {
     /* The driver refuses to destroy a primary context this way. */
-    if (context != primaries[context_device(context)])
+    if (primary_device(context) == CUDASPY_NO_DEVICE)
         end(call, context, true);
 }
 

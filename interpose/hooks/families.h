@@ -33,6 +33,8 @@ CUresult pool_free(struct hook_call *call, CUresult (*real)(CUdeviceptr, CUstrea
                    CUstream stream);
 CUresult pool_created(struct hook_call *call, CUresult result, const CUmemoryPool *out,
                       const CUmemPoolProps *properties);
+/* A context has been made on this device, so streams can belong to it. */
+void pool_note_device(unsigned device);
 CUresult pool_trimmed(struct hook_call *call, CUresult result, CUmemoryPool pool, size_t bytes);
 
 #define ALLOCATING_IN_STREAM(pool, forward)                                  \
@@ -83,6 +85,8 @@ CUresult context_released(struct hook_call *call, CUresult result, CUdevice devi
 CUresult context_peered(struct hook_call *call, CUresult result, CUcontext owner);
 /* CUDASPY_NO_DEVICE if the context is not known. */
 unsigned context_device(CUcontext context);
+/* For the thread's own context, which may be one that the driver made without a hooked call. */
+unsigned context_device_of_current(CUcontext context);
 
 /* code.c */
 void code_loading(struct hook_call *call);

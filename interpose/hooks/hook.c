@@ -1,5 +1,6 @@
 #include "hooks/hook.h"
 
+#include "hooks/families.h"
 #include "record/devices.h"
 #include "record/snapshot.h"
 
@@ -42,24 +43,23 @@ CUresult hook_noted(struct hook_call *call, CUresult result, uint64_t address, u
 struct attempt hook_allocating(struct hook_call *call, enum cudaspy_kind kind, uint64_t bytes) {
     hook_start();
     call->origin.kind = (uint8_t)kind;
-    call->origin.device = (uint8_t)driver_current_device();
+    call->context = driver_current_context();
+    call->origin.device = (uint8_t)context_device_of_current(call->context);
     return (struct attempt){&call->origin, bytes};
 }
 
 void hook_allocated(struct hook_call *call, const struct attempt *attempt, uint64_t address) {
     if (!address)
         return;
-    uint64_t time_us =
-        blocks_add(&call->origin, address, attempt->bytes, attempt->absent_bytes, driver_current_context());
+    uint64_t time_us = blocks_add(&call->origin, address, attempt->bytes, attempt->absent_bytes, call->context);
     if (cudaspy_kind_on_device(call->origin.kind))
         devices_sample_if_due(call->origin.device, attempt->bytes, time_us);
 }
 
 void hook_freeing(struct hook_call *call, enum cudaspy_kind kind, uint64_t address) {
-    struct origin origin = hook_stackless(call);
-    origin.kind = (uint8_t)kind;
+    call->origin.kind = (uint8_t)kind;
     call->freeing.address = address;
-    call->pending = address && blocks_remove(&origin, address, &call->freeing.block);
+    call->pending = address && blocks_remove(&call->origin, address, &call->freeing.block);
 }
 
 CUresult hook_freed(struct hook_call *call, CUresult result) {

@@ -21,6 +21,7 @@ struct hook_call {
     /* Set between the two halves of a hook. */
     bool pending;
     union {
+        CUcontext context; /* of an allocation */
         struct {
             uint64_t address;
             struct block block;
@@ -35,7 +36,8 @@ struct hook_call {
 /* Starts recording, and makes `driver` usable. */
 static inline void hook_start(void) {
     driver_attach();
-    record_start();
+    if (!record_started())
+        record_start();
 }
 
 /* The call's origin without a stack, which is not worth the time for a free. */

@@ -2,7 +2,12 @@
 #include "fallback/buffers.h"
 #include "hooks/families.h"
 #include "record/devices.h"
+#include "record/options.h"
 #include "record/pools.h"
+
+/* Asking a pool its size costs a fifth of a small allocation, so a burst of those asks only now and then. */
+enum { REFRESH_INTERVAL_US = 200 };
+#define REFRESH_ALWAYS_BYTES MIB
 
 static CUstream explicit_stream(const struct hook_call *call, CUstream stream) {
     return !stream && call->per_thread_stream ? CU_STREAM_PER_THREAD : stream;
@@ -15,8 +20,21 @@ static bool is_captured(CUstream stream) {
            driver.stream_capturing(stream, &status) == CUDA_SUCCESS && status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+/* While a process has used one device, every stream is on it. */
+enum { NONE_YET = -1, SEVERAL = -2 };
+static atomic_int only_device = NONE_YET;
+
+void pool_note_device(unsigned device) {
+    int before = NONE_YET;
+    if (!atomic_compare_exchange_strong(&only_device, &before, (int)device) && before != (int)device)
+        only_device = SEVERAL;
+}
+
 /* Not cuStreamGetDevice, which invalidates a capture. */
 static unsigned device_of(CUstream stream) {
+    int only = atomic_load_explicit(&only_device, memory_order_relaxed);
+    if (only >= 0)
+        return (unsigned)only;
     CUcontext context = NULL;
     unsigned device = CUDASPY_NO_DEVICE;
     if (stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD &&
@@ -31,7 +49,7 @@ struct attempt pool_allocating(struct hook_call *call, CUmemoryPool pool, uint64
     struct pool *known = pool ? pools_find(pool) : NULL;
     bool captured = is_captured(stream);
     unsigned device = known ? pools_device(known) : captured ? driver_current_device() : device_of(stream);
-    if (!pool && device != CUDASPY_NO_DEVICE)
+    if (!pool && options.limit_bytes)
         driver.device_pool(&pool, (CUdevice)device);
     call->origin.device = (uint8_t)device;
     /* A node takes no memory, so no limit applies to it. */
@@ -57,13 +75,21 @@ void pool_allocated(struct hook_call *call, const struct attempt *attempt, CUdev
         graph_node_made(call, address, attempt->bytes);
         return;
     }
-    struct pool *pool = attempt->pool ? pools_find(attempt->pool) : NULL;
-    if (!pool && attempt->pool && (pool = learn_pool(attempt->pool, address, call->origin.device))) {
-        call->origin.device = (uint8_t)pools_device(pool);
+    static THREAD_LOCAL uint64_t refresh_due_us;
+    CUmemoryPool handle = attempt->pool;
+    if (handle && !pools_find(handle) && learn_pool(handle, address, call->origin.device)) {
+        call->origin.device = (uint8_t)pools_device(pools_find(handle));
         call->origin.kind = call->origin.device == CUDASPY_NO_DEVICE ? CUDASPY_KIND_PINNED : CUDASPY_KIND_POOL;
     }
     /* Pool memory outlives its context. */
-    blocks_add(&call->origin, address, attempt->bytes, 0, NULL);
+    uint64_t time_us = blocks_add(&call->origin, address, attempt->bytes, 0, NULL);
+    if (attempt->bytes < REFRESH_ALWAYS_BYTES && time_us < refresh_due_us)
+        return;
+    refresh_due_us = time_us + REFRESH_INTERVAL_US;
+    if (!handle && driver.device_pool(&handle, call->origin.device) != CUDA_SUCCESS)
+        return;
+    struct pool *pool = pools_find(handle);
+    pool = pool ? pool : pools_add(handle, call->origin.device);
     if (pool && pools_refresh(pool))
         devices_sample(call->origin.device, &(struct device_memory){0});
 }

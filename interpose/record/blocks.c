@@ -20,25 +20,20 @@ static struct level *level_of(const struct block *block) {
     return tensor || cudaspy_kind_on_device(block->kind) ? &state.levels[block->device][tensor] : NULL;
 }
 
-static void end(struct origin origin, struct block *block, uint64_t time_us) {
+static inline void end(const struct origin *caller, struct block *block) {
     struct level *level = level_of(block);
     if (level) {
         if (level->live_bytes > level->peak_bytes) {
             level->peak_bytes = level->live_bytes;
             log_write(&(struct cudaspy_record){
-                CUDASPY_PEAK, .time_us = time_us,
-                .peak = {block->device, block->kind == CUDASPY_KIND_TENSOR, level->peak_bytes}});
+                CUDASPY_PEAK, .peak = {block->device, block->kind == CUDASPY_KIND_TENSOR, level->peak_bytes}});
         }
         level->live_bytes -= block->bytes;
     }
-    origin.kind = block->kind;
-    origin.device = block->device;
-    struct cudaspy_record record;
-    record.type = CUDASPY_FREE;
-    record.time_us = time_us;
-    record.free = (struct cudaspy_free){record_stackless(&origin), cudaspy_key_address(block->key)};
-    if (record.free.origin)
-        log_write(&record);
+    struct origin origin = {caller->call, caller->via, NULL, block->kind, block->device, caller->flags};
+    uint32_t number = record_stackless(&origin);
+    if (number)
+        log_write_block(CUDASPY_FREE, number, cudaspy_key_address(block->key), 0, 0);
     else
         log_lose();
     TABLE_REMOVE(&state.live, block);
@@ -46,68 +41,62 @@ static void end(struct origin origin, struct block *block, uint64_t time_us) {
     state.freed_since_allocation = true;
 }
 
-static void begin(const struct block *block, enum cudaspy_record_type type, uint64_t absent_bytes, uint64_t time_us) {
+static inline uint64_t begin(const struct block *block, enum cudaspy_record_type type, uint64_t absent_bytes) {
     struct block *entry = block->origin ? TABLE_INSERT(&state.live, struct block, block->key) : NULL;
     if (entry && entry->origin) {
-        end((struct origin){.call = "(reused)", .flags = CUDASPY_IMPLIED}, entry, time_us);
+        end(&(struct origin){.call = "(reused)", .flags = CUDASPY_IMPLIED}, entry);
         entry = TABLE_INSERT(&state.live, struct block, block->key);
     }
     if (!entry) {
         log_lose();
-        return;
+        return 0;
     }
     *entry = *block;
     if (atomic_load_explicit(&launches, memory_order_relaxed) == LAUNCHED) {
         atomic_store_explicit(&launches, IDLE, memory_order_relaxed);
         if (!state.freed_since_allocation)
-            log_write(&(struct cudaspy_record){CUDASPY_WORK, .time_us = time_us, .work = {CUDASPY_WORK_LAUNCHED}});
+            log_write(&(struct cudaspy_record){CUDASPY_WORK, .work = {CUDASPY_WORK_LAUNCHED}});
     }
-    struct cudaspy_record record;
-    record.type = type;
-    record.time_us = time_us;
-    record.alloc = (struct cudaspy_alloc){block->origin, cudaspy_key_address(block->key), block->bytes, absent_bytes};
-    log_write(&record);
     struct level *level = level_of(block);
     if (level)
         level->live_bytes += block->bytes;
     state.revision++;
     state.freed_since_allocation = false;
+    return log_write_block(type, block->origin, cudaspy_key_address(block->key), block->bytes, absent_bytes);
 }
 
 uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t bytes, uint64_t absent_bytes,
                     const void *context) {
-    uint64_t time_us = log_now_us();
     uint32_t number = record_lock_for(origin);
-    begin(
-        &(struct block){cudaspy_block_key(origin->kind, address), bytes, context, number, origin->kind, origin->device},
-        CUDASPY_ALLOC, absent_bytes, time_us);
+    struct block block = {
+        cudaspy_block_key(origin->kind, address), bytes, context, number, origin->kind, origin->device};
+    uint64_t time_us = begin(&block, CUDASPY_ALLOC, absent_bytes);
     record_unlock();
     return time_us;
 }
 
 void blocks_add_numbered(const struct block *block) {
     record_lock();
-    begin(block, CUDASPY_ALLOC, 0, 0);
+    begin(block, CUDASPY_ALLOC, 0);
     record_unlock();
 }
 
 bool blocks_remove(const struct origin *origin, uint64_t address, struct block *removed) {
     if (!record_started())
         return false;
-    uint64_t time_us = log_now_us();
     record_lock();
     struct block *block = TABLE_FIND(&state.live, struct block, cudaspy_block_key(origin->kind, address));
     if (block && removed)
         *removed = *block;
     if (block)
-        end(*origin, block, time_us);
+        end(origin, block);
     record_unlock();
     return block != NULL;
 }
 
 void blocks_restore(const struct block *removed) {
     record_lock();
-    begin(removed, CUDASPY_UNFREE, 0, 0);
+    begin(removed, CUDASPY_UNFREE, 0);
     record_unlock();
 }
 
@@ -118,7 +107,7 @@ void blocks_remove_context(const struct origin *origin, const void *context) {
     /* A removal moves a later entry into the same slot. */
     TABLE_EACH (&state.live, struct block, block)
         while (context && block->key && block->context == context)
-            end(implied, block, 0);
+            end(&implied, block);
     record_unlock();
 }
 

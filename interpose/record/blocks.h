@@ -20,7 +20,7 @@ uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t byte
 void blocks_add_numbered(const struct block *block);
 
 /* Before the driver call, which may hand the address to another thread at once. `origin->kind` need only be in the
- * right family. Returns false if no such block is live; `removed` may be NULL. */
+ * right family, and no stack is taken. Returns false if no such block is live; `removed` may be NULL. */
 bool blocks_remove(const struct origin *origin, uint64_t address, struct block *removed);
 
 /* The driver refused the free. */

@@ -38,7 +38,7 @@ static bool is_on_network(int descriptor) {
 static bool is_ours(const struct log_file *file, int descriptor) {
     struct stat status;
     return fstat(descriptor, &status) == 0 && status.st_dev == file->device && status.st_ino == file->inode &&
-           (uint64_t)status.st_size >= file->header->end_offset;
+           (uint64_t)status.st_size >= file->end_offset;
 }
 
 int file_reopen(const struct log_file *file) {
@@ -86,7 +86,7 @@ int file_adopt(struct log_file *file, int descriptor, struct cudaspy_header head
         close(file->descriptor);
     file->device = status.st_dev;
     file->inode = status.st_ino;
-    file->allocated_bytes = header.end_offset;
+    file->allocated_bytes = file->end_offset = header.end_offset;
     flock(descriptor, LOCK_EX | LOCK_NB);
     if (!(header.features & CUDASPY_APPENDED) && adopt_mapped(file, descriptor))
         return 0;
@@ -146,7 +146,7 @@ int file_create(struct log_file *file, const char *directory, const char *stem, 
 
 /* Storing into a hole on a full disk would raise SIGBUS, so the blocks are allocated before they are mapped. */
 static int extend(struct log_file *file, int descriptor, uint64_t needed_end) {
-    uint64_t end = file->header->end_offset, start = end / page_bytes() * page_bytes();
+    uint64_t end = file->end_offset, start = end / page_bytes() * page_bytes();
     uint64_t wanted = start + min_of(max_of(end, STEP_LEAST_BYTES), WINDOW_BYTES);
     /* After exit only a few frees follow, and nothing will trim the file again. */
     wanted = file->header->exit_us ? round_up(needed_end, 4 * KIB) : min_of(wanted, file->most_bytes);
@@ -185,7 +185,7 @@ static __attribute__((noinline)) int write_unmapped(struct log_file *file, const
 }
 
 int file_append(struct log_file *file, struct cudaspy_text bytes) {
-    uint64_t offset = file->header->end_offset, end = offset + bytes.length;
+    uint64_t offset = file->end_offset, end = offset + bytes.length;
     if (fault_happened())
         return ESTALE;
     int error = 0;
@@ -193,9 +193,8 @@ int file_append(struct log_file *file, struct cudaspy_text bytes) {
         error = write_unmapped(file, bytes.data, bytes.length, offset);
     else if (end <= file->allocated_bytes || !(error = make_room(file, end)))
         memcpy(file->window + (offset - file->window_offset), bytes.data, bytes.length);
-    /* Release: a reader that sees the new end must see the record before it. */
     if (!error)
-        __atomic_store_n(&file->header->end_offset, end, __ATOMIC_RELEASE);
+        file_publish(file, bytes.length);
     return error;
 }
 
@@ -208,7 +207,7 @@ void file_trim(struct log_file *file) {
     int descriptor = file->window && !fault_happened() ? file_reopen(file) : -1;
     if (descriptor < 0)
         return;
-    if (ftruncate(descriptor, (off_t)file->header->end_offset) == 0)
-        file->allocated_bytes = file->header->end_offset;
+    if (ftruncate(descriptor, (off_t)file->end_offset) == 0)
+        file->allocated_bytes = file->end_offset;
     close(descriptor);
 }

@@ -16,7 +16,8 @@ struct log_file {
     char path[PATH_MAX];
     struct cudaspy_header *header; /* NULL until there is a file */
     struct cudaspy_header unmapped_header;
-    char *window; /* NULL when appending */
+    char *window;        /* NULL when appending */
+    uint64_t end_offset; /* our own copy: whoever can write the file can change the header */
     uint64_t window_offset, allocated_bytes, most_bytes;
     dev_t device;
     ino_t inode;
@@ -35,6 +36,18 @@ int file_reopen(const struct log_file *file);
 int file_write_at(int descriptor, const void *data, size_t length, uint64_t offset);
 
 int file_append(struct log_file *file, struct cudaspy_text bytes);
+
+/* Where up to `bytes` can be stored directly, to be followed by file_publish; NULL if file_append is needed. */
+static inline char *file_room(const struct log_file *file, uint64_t bytes) {
+    uint64_t offset = file->end_offset;
+    return file->window && offset + bytes <= file->allocated_bytes ? file->window + (offset - file->window_offset)
+                                                                   : NULL;
+}
+
+/* Release: a reader that sees the new end must see the record before it. */
+static inline void file_publish(struct log_file *file, uint64_t bytes) {
+    __atomic_store_n(&file->header->end_offset, file->end_offset += bytes, __ATOMIC_RELEASE);
+}
 
 /* Makes a change to *header reach the file. */
 void file_store_header(struct log_file *file);

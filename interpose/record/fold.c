@@ -112,6 +112,8 @@ static int replace(struct rewrite *rewrite, int input, struct log_file *file) {
     if (rewrite->output < 0)
         return errno;
     struct cudaspy_header header = *file->header;
+    header.end_offset = file->end_offset;
+    header.header_bytes = sizeof header;
     int error = write_folded(rewrite, input, &header, false);
     if (error == EFBIG)
         error = write_folded(rewrite, input, &header, true);

@@ -13,10 +13,12 @@
 #include "system/note.h"
 #include "system/shield.h"
 
+enum { BLOCK_RECORD_MOST_BYTES = 80, CLOCK_REUSE_TICKS = 16384 };
+
 static struct {
     struct log_file file;
     struct codec codec;
-    uint64_t start_us, fold_offset;
+    uint64_t start_us, fold_offset, clock_ticks;
     bool writable;
     char quoted_path[800];
     uint8_t buffer[CODEC_BUFFER_BYTES];
@@ -94,21 +96,62 @@ static __attribute__((noinline)) void fold(void) {
         stop(strerror(error), "the program runs on");
 }
 
+/* Reading the clock costs as much as writing a record, so within a burst one reading serves for several microseconds.
+ */
+static uint64_t recent_time_us(void) {
+#ifdef __x86_64__
+    uint64_t ticks = __builtin_ia32_rdtsc();
+    if (ticks - state.clock_ticks < CLOCK_REUSE_TICKS)
+        return state.codec.time_us;
+    state.clock_ticks = ticks;
+#endif
+    return log_now_us();
+}
+
 void log_write(struct cudaspy_record *record) {
-    if (state.writable && state.file.header->end_offset >= state.fold_offset)
+    if (state.writable && state.file.end_offset >= state.fold_offset)
         fold();
+    record->time_us = log_now_us();
     if (state.writable) {
         if (!thread_id)
             thread_id = (uint32_t)syscall(SYS_gettid);
         record->thread = thread_id;
-        if (!record->time_us)
-            record->time_us = log_now_us();
         int error = file_append(&state.file, codec_encode(&state.codec, record, state.buffer));
         if (!error)
             return;
         stop(error == ESTALE ? "it was truncated or replaced" : strerror(error), "the program runs on");
     }
     log_lose();
+}
+
+static __attribute__((noinline)) uint64_t write_block_slowly(enum cudaspy_record_type type,
+                                                             struct cudaspy_alloc fields) {
+    struct cudaspy_record record = {type, .alloc = fields};
+    log_write(&record);
+    return record.time_us;
+}
+
+/* The types are constants, so that the encoder is specialised to each. */
+uint64_t log_write_block(enum cudaspy_record_type type, uint32_t origin, uint64_t address, uint64_t bytes,
+                         uint64_t absent_bytes) {
+    char *room =
+        state.writable && thread_id && !fault_happened() ? file_room(&state.file, BLOCK_RECORD_MOST_BYTES) : NULL;
+    if (!room || type == CUDASPY_UNFREE)
+        return write_block_slowly(type, (struct cudaspy_alloc){origin, address, bytes, absent_bytes});
+    uint64_t time_us = recent_time_us();
+    /* A short record leaves the first byte of the encoder's buffer alone. */
+    uint8_t *buffer = (uint8_t *)room - 1;
+    struct cudaspy_text written =
+        type == CUDASPY_ALLOC
+            ? codec_encode(&state.codec,
+                           &(struct cudaspy_record){CUDASPY_ALLOC, thread_id, time_us,
+                                                    .alloc = {origin, address, bytes, absent_bytes}},
+                           buffer)
+            : codec_encode(&state.codec,
+                           &(struct cudaspy_record){CUDASPY_FREE, thread_id, time_us, .free = {origin, address}},
+                           buffer);
+    file_publish(&state.file, written.length);
+    return time_us;
 }
 
 const char *log_quoted_path(void) {

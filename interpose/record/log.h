@@ -10,8 +10,12 @@
 /* Creates the file and writes `process` as its first record. */
 void log_open(const struct cudaspy_process *process);
 
-/* Fills in the thread, and the time if it is 0. The record is safe from a kill once this returns. */
+/* Fills in the thread and the time. The record is safe from a kill once this returns. */
 void log_write(struct cudaspy_record *record);
+
+/* The same, and quicker, for an ALLOC, FREE or UNFREE. Returns its time. */
+uint64_t log_write_block(enum cudaspy_record_type type, uint32_t origin, uint64_t address, uint64_t bytes,
+                         uint64_t absent_bytes);
 
 /* The records' clock. Needs no lock. */
 uint64_t log_now_us(void);

@@ -13,6 +13,7 @@
 #include "record/modules.h"
 #include "record/options.h"
 #include "system/loader.h"
+#include "system/lock.h"
 #include "system/shield.h"
 
 /* A short cut from a stack's raw addresses to its origin. It can be dropped at any time. */
@@ -25,7 +26,7 @@ enum { RECENT_MAX = 1 << 19 };
 
 atomic_bool record_is_started;
 static atomic_bool ever_started;
-static pthread_mutex_t mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static struct lock lock;
 static struct table recent;
 static char phase[CUDASPY_MARK_MAX + 1]; /* marked before there was a log */
 /* A signal handler may fork or exit while its thread holds the lock. */
@@ -34,11 +35,11 @@ static THREAD_LOCAL bool locked_for_fork;
 
 void record_lock(void) {
     holding = true;
-    pthread_mutex_lock(&mutex);
+    lock_take(&lock);
 }
 
 void record_unlock(void) {
-    pthread_mutex_unlock(&mutex);
+    lock_release(&lock);
     holding = false;
 }
 

@@ -5,6 +5,12 @@
 #include <unwind.h>
 
 #include "common/table.h"
+#include "system/loader.h"
+
+/* A stack's hash is the sum of these, so that no frame's work waits for the one before. */
+static inline uint64_t frame_hash(uintptr_t return_address, size_t depth) {
+    return hash_mix((uint64_t)depth << 48, return_address);
+}
 
 /* The general walk: libgcc's unwinder, linked in and hidden. It handles every kind of frame, 25 times slower. */
 
@@ -24,7 +30,7 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *context, void *data) {
         return _URC_END_OF_STACK;
     if (walk->frames)
         walk->frames[walk->depth] = frame;
-    walk->hash = hash_mix(walk->hash, frame.return_address);
+    walk->hash += frame_hash(frame.return_address, walk->depth);
     return ++walk->depth < NATIVE_DEPTH_MAX ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
@@ -99,6 +105,24 @@ static inline uint32_t rule_for(uintptr_t return_address) {
     return rule;
 }
 
+/* A step needs the rule, which needs the return address, which needs the last step. Guessing that a frame is the one
+ * that this thread last had at that depth lets the processor run the steps side by side, and check afterwards. */
+enum { GUESSES = 64 };
+
+struct guess {
+    uintptr_t return_address;
+    uint64_t hash;
+    uint32_t rule;
+};
+
+static THREAD_LOCAL struct guess guesses[GUESSES];
+static THREAD_LOCAL unsigned guessed_generation;
+static atomic_uint generation;
+
+static __attribute__((noinline)) void learn(struct guess *guess, uintptr_t return_address, size_t depth) {
+    *guess = (struct guess){return_address, frame_hash(return_address, depth), rule_for(return_address)};
+}
+
 /* glibc keeps a thread's descriptor at the top of its stack; the main thread's stack is above all of them. */
 static inline uintptr_t stack_top(uintptr_t stack_pointer) {
     uintptr_t descriptor = (uintptr_t)__builtin_thread_pointer();
@@ -111,18 +135,27 @@ __attribute__((no_sanitize("address", "thread"))) size_t native_walk(const void 
     uintptr_t rbp = saved[0], return_address = saved[1], rsp = (uintptr_t)(saved + 2), top = stack_top(rsp);
     uint64_t mixed = 0;
     size_t depth = 0;
+    struct guess *const known = guesses, deep;
+    if (guessed_generation != atomic_load_explicit(&generation, memory_order_relaxed)) {
+        guessed_generation = generation;
+        memset(guesses, 0, sizeof guesses);
+    }
     while (return_address != 0 && depth < NATIVE_DEPTH_MAX) {
         if (frames)
             frames[depth] = (struct native_frame){return_address, rsp};
+        struct guess *guess = known + depth;
+        if (__builtin_expect(depth >= GUESSES || guess->return_address != return_address, 0))
+            learn(guess = depth < GUESSES ? guess : &deep, return_address, depth);
         depth++;
-        mixed = hash_mix(mixed, return_address);
-        uint32_t rule = rule_for(return_address), kind = rule & KIND_MASK;
-        if (kind == NEEDS_GENERAL_WALK)
-            return walk_generally(base, frames, hash);
+        mixed += guess->hash;
+        uint32_t rule = guess->rule, kind = rule & KIND_MASK;
         uintptr_t caller_rsp = (kind == FROM_RSP ? rsp : rbp) + (rule & OFFSET_MASK);
         /* Wrong unwind data must end the stack, not the program. */
-        if ((kind != FROM_RSP && kind != FROM_RBP) || caller_rsp <= rsp || caller_rsp > top)
+        if (__builtin_expect(kind - FROM_RSP > FROM_RBP - FROM_RSP || caller_rsp <= rsp || caller_rsp > top, 0)) {
+            if (kind == NEEDS_GENERAL_WALK)
+                return walk_generally(base, frames, hash);
             break;
+        }
         rsp = caller_rsp;
         return_address = ((const uintptr_t *)rsp)[-1];
         if (rule >> OFFSET_BITS)
@@ -137,6 +170,7 @@ void native_forget(void) {
         for (size_t way = 0; way < 2; way++)
             if (atomic_load_explicit(&rules[set][way], memory_order_relaxed))
                 atomic_store_explicit(&rules[set][way], 0, memory_order_relaxed);
+    generation++;
 }
 
 #else

@@ -6,6 +6,7 @@
 #include "system/loader.h"
 
 struct driver driver;
+atomic_bool driver_is_attached;
 
 static CUresult not_supported(void) {
     return CUDA_ERROR_NOT_SUPPORTED;
@@ -16,12 +17,9 @@ static void *find(void *library, const char *symbol) {
     return function ? function : (void *)not_supported;
 }
 
-void driver_attach(void) {
+void driver_resolve(void) {
     /* No lock: this takes the loader's, which a constructor that calls CUDA already holds. Threads that race here
      * find the same pointers, and only the first store of each changes anything. */
-    static atomic_bool attached;
-    if (atomic_load_explicit(&attached, memory_order_acquire))
-        return;
     void *library = loader_driver();
 #define DRIVER_RESOLVE(member, symbol, parameters)                                   \
     {                                                                                \
@@ -30,7 +28,7 @@ void driver_attach(void) {
             __atomic_store_n(&driver.member, found, __ATOMIC_RELAXED);               \
     }
     DRIVER_CALLS(DRIVER_RESOLVE)
-    atomic_store_explicit(&attached, library != NULL, memory_order_release);
+    atomic_store_explicit(&driver_is_attached, library != NULL, memory_order_release);
 }
 
 unsigned driver_device_number(int ordinal) {

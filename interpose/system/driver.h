@@ -3,6 +3,7 @@
 #define SYSTEM_DRIVER_H
 
 #include <cuda.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -60,7 +61,13 @@ struct driver {
 /* Usable after driver_attach. A call that this driver lacks answers CUDA_ERROR_NOT_SUPPORTED. */
 extern struct driver driver;
 
-void driver_attach(void);
+extern atomic_bool driver_is_attached;
+void driver_resolve(void);
+
+static inline void driver_attach(void) {
+    if (!atomic_load_explicit(&driver_is_attached, memory_order_acquire))
+        driver_resolve();
+}
 
 /* The calling thread's device, or CUDASPY_NO_DEVICE. */
 unsigned driver_current_device(void);

@@ -321,6 +321,7 @@ static void finish(struct replay *replay) {
     struct state *state = &replay->state;
     state->time_us = state->process->duration_us;
     enter_slice(replay);
+    state_total(state);
     EACH_DEVICE(state->process, device) {
         device->end = moment_take(state, device->number, depth_at_least(replay, MOMENT_HISTORY));
         /* A peak is logged only when it has passed. */

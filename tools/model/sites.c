@@ -159,7 +159,8 @@ void sites_name(struct process *process) {
         study(process, origin, &usages);
     ARRAY_ADD(process->sites, (struct site){.label = "unknown"});
     ARRAY_EACH (process->origins, origin) {
-        if (!origin->stack)
+        /* A free has no stack, and is counted at its block's site. */
+        if (!origin->stack && origin->least_bytes > origin->most_bytes)
             continue;
         const char *runtime_call =
             origin->call == origin->driver_call ? stack_runtime_call(process, origin->stack) : NULL;

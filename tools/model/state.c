@@ -74,13 +74,28 @@ static inline void place(struct state *state, const struct origin *origin, const
     }
 }
 
-/* A block counts at its site, on its device and in its process. */
-#define EACH_USAGE(process, origin, each)                                                               \
-    for (struct usage * each##_all[] = {&(process)->sites.items[(origin)->site].usage,                  \
-                                        &(process)->devices[(origin)->device]->usage[(origin)->memory], \
-                                        &(process)->usage[(origin)->memory]},                           \
-                        **each##_at = each##_all, *each;                                                \
-         each##_at < each##_all + 3 && (each = *each##_at, true); each##_at++)
+/* Only levels are kept for a device and a process as they change. state_total adds up the rest from the sites. */
+static inline void raise_level(struct usage *usage, uint64_t change_bytes) {
+    usage->live_bytes += change_bytes;
+    usage->peak_bytes = max_of(usage->peak_bytes, usage->live_bytes);
+}
+
+static void add_counts(struct usage *total, const struct usage *part) {
+    total->allocations += part->allocations;
+    total->frees += part->frees;
+    total->released += part->released;
+    total->allocated_bytes += part->allocated_bytes;
+    total->live_blocks += part->live_blocks;
+}
+
+void state_total(struct state *state) {
+    struct process *process = state->process;
+    ARRAY_EACH (process->sites, site)
+        if (site->usage.allocations || site->usage.live_blocks) {
+            add_counts(&process_device(process, site->device)->usage[site->memory], &site->usage);
+            add_counts(&process->usage[site->memory], &site->usage);
+        }
+}
 
 static void advance_cycles(struct state *state, const struct origin *origin, const struct site *site) {
     state->cycle += state->freed || state->launched;
@@ -93,18 +108,19 @@ static void advance_cycles(struct state *state, const struct origin *origin, con
     }
 }
 
-static uint64_t end_block(struct state *state, struct block *block, bool implied) {
+static inline uint64_t end_block(struct state *state, struct block *block, bool implied) {
     struct process *process = state->process;
     const struct origin *origin = &process->origins.items[block->origin];
     struct site *site = &process->sites.items[origin->site];
     uint64_t bytes = block->bytes;
-    EACH_USAGE(process, origin, usage) {
-        *(implied ? &usage->released : &usage->frees) += 1;
-        usage->live_bytes -= bytes;
-        usage->live_blocks--;
-    }
+    site->usage.released += implied;
+    site->usage.frees += !implied;
+    site->usage.live_blocks--;
+    site->usage.live_bytes -= bytes;
+    process->devices[origin->device]->usage[origin->memory].live_bytes -= bytes;
+    process->usage[origin->memory].live_bytes -= bytes;
     site->longest_life_cycles = max_of(site->longest_life_cycles, state->cycle - block->cycle);
-    site->growths += site->last_serial > block->serial && site->last_bytes > bytes;
+    site->growths += (site->last_serial > block->serial) & (site->last_bytes > bytes);
     place(state, origin, block, UINT64_MAX);
     struct absence *absence = TABLE_FIND(&state->absences, struct absence, block->key);
     if (absence)
@@ -132,14 +148,13 @@ void state_add(struct state *state, const struct cudaspy_alloc *alloc, bool agai
     if (alloc->absent_bytes)
         TABLE_PUT(&state->absences, struct absence, key)->bytes = alloc->absent_bytes;
     place(state, origin, block, 1);
-    EACH_USAGE(process, origin, usage) {
-        usage->allocations += !again;
-        usage->frees -= again && usage->frees;
-        usage->allocated_bytes += again ? 0 : alloc->bytes;
-        usage->live_blocks++;
-        usage->live_bytes += alloc->bytes;
-        usage->peak_bytes = max_of(usage->peak_bytes, usage->live_bytes);
-    }
+    site->usage.allocations += !again;
+    site->usage.frees -= again && site->usage.frees;
+    site->usage.allocated_bytes += again ? 0 : alloc->bytes;
+    site->usage.live_blocks++;
+    raise_level(&site->usage, alloc->bytes);
+    raise_level(&device->usage[origin->memory], alloc->bytes);
+    raise_level(&process->usage[origin->memory], alloc->bytes);
     site->last_bytes = alloc->bytes;
     site->last_serial = state->serial;
     state->revision++;
@@ -158,12 +173,9 @@ uint64_t state_remove(struct state *state, const struct cudaspy_free *record) {
 void state_folded(struct state *state, const struct cudaspy_folded *folded) {
     struct process *process = state->process;
     const struct origin *origin = &process->origins.items[folded->origin];
-    EACH_USAGE(process, origin, usage) {
-        usage->allocations += folded->blocks;
-        usage->frees += excess(folded->blocks, folded->implied_frees);
-        usage->released += folded->implied_frees;
-        usage->allocated_bytes += folded->bytes;
-    }
+    add_counts(&process->sites.items[origin->site].usage,
+               &(struct usage){folded->blocks, excess(folded->blocks, folded->implied_frees), folded->implied_frees,
+                               folded->bytes});
     if (origin->memory == DEVICE_MEMORY) {
         process->devices[origin->device]->histogram_blocks[folded->size_class] += folded->blocks;
         process->devices[origin->device]->histogram_bytes[folded->size_class] += folded->bytes;

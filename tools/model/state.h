@@ -78,6 +78,9 @@ void state_call(struct state *state, const struct cudaspy_call *call);
 void state_code(struct state *state, const struct cudaspy_code *code);
 void state_folded(struct state *state, const struct cudaspy_folded *folded);
 
+/* Once, at the end: fills in the counts of each device and of the process. */
+void state_total(struct state *state);
+
 void state_release(struct state *state);
 
 #endif
