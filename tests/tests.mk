@@ -26,7 +26,7 @@ $(PROGRAMS): $(BUILD)/%: %.c | $(SIM)
 	@mkdir -p $(@D)
 	$(COMPILE) -g -MF $@.d $(CUDA_FLAGS) $(LDFLAGS) -o $@ $< $(LINK_DRIVER)
 
-CHECK_SOURCES := $(wildcard tests/support/*.c tests/unit/*.c tests/integration/*.c tests/gpu/*.c)
+CHECK_SOURCES := $(wildcard tests/support/*.c tests/unit/*.c tests/integration/*.c tests/gpu/*.c) tests/fuzz/exercise.c
 CHECK_FLAGS := -Itests -Itools -Iinterpose
 
 $(call objects,$(CHECK_SOURCES)): $(BUILD)/objects/%.o: %.c

@@ -49,21 +49,32 @@ static void emit_totals(struct rewrite *rewrite, uint64_t number) {
     }
 }
 
-/* Dropped frees and launches still have to separate the cycles of the blocks that stay. */
-static void emit_work(struct rewrite *rewrite, uint64_t *flags) {
-    if (*flags)
-        emit(rewrite, &(struct cudaspy_record){CUDASPY_WORK, rewrite->codec.thread, .work = {*flags}});
-    *flags = 0;
+/* What is dropped still has to separate the cycles of the blocks that stay. */
+static void count_work(struct cudaspy_work *work, const struct cudaspy_record *dropped) {
+    if (dropped->type == CUDASPY_FREE) {
+        work->flags |= CUDASPY_WORK_FREED;
+    } else if (dropped->type == CUDASPY_WORK) {
+        *work = (struct cudaspy_work){work->flags | dropped->work.flags, work->cycles + dropped->work.cycles,
+                                      work->free_cycles + dropped->work.free_cycles};
+    } else if (dropped->type == CUDASPY_ALLOC) {
+        *work = (struct cudaspy_work){0, work->cycles + (work->flags != 0),
+                                      work->free_cycles + ((work->flags & CUDASPY_WORK_FREED) != 0)};
+    }
+}
+
+static void emit_work(struct rewrite *rewrite, struct cudaspy_work *work) {
+    if (work->flags || work->cycles)
+        emit(rewrite, &(struct cudaspy_record){CUDASPY_WORK, rewrite->codec.thread, .work = *work});
+    *work = (struct cudaspy_work){0};
 }
 
 static void copy_kept(struct rewrite *rewrite) {
     struct cudaspy_record record = {0};
-    uint64_t origins = 0, work = 0;
+    struct cudaspy_work work = {0};
+    uint64_t origins = 0;
     for (uint64_t ordinal = 0; !rewrite->error && stream_next(&rewrite->input, &record); ordinal++) {
         if (fold_drops(&rewrite->plan, ordinal)) {
-            work |= record.type == CUDASPY_FREE   ? CUDASPY_WORK_FREED
-                    : record.type == CUDASPY_WORK ? record.work.flags
-                                                  : 0;
+            count_work(&work, &record);
             continue;
         }
         if (record.type == CUDASPY_ALLOC || record.type == CUDASPY_FAILURE)

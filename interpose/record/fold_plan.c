@@ -239,7 +239,7 @@ static void plan_record(struct planner *planner, const struct cudaspy_record *re
         supersede(planner, record->type, record->pool.device, record->pool.pool);
         break;
     case CUDASPY_WORK:
-        dropped = !planner->after_failure;
+        dropped = !planner->after_failure || record->work.cycles;
         planner->after_failure = false;
         break;
     case CUDASPY_PEAK:

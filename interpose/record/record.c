@@ -26,6 +26,7 @@ enum { RECENT_MAX = 1 << 19 };
 
 atomic_bool record_is_started;
 static atomic_bool ever_started;
+static pid_t recording_pid;
 static struct lock lock;
 static struct table recent;
 static char phase[CUDASPY_MARK_MAX + 1]; /* marked before there was a log */
@@ -67,9 +68,9 @@ static void after_fork_in_child(void) {
 }
 
 /* Nothing is torn down: destructors and other threads go on allocating and freeing after this. */
-static void at_exit(int status, void *unused) {
-    (void)unused;
-    if (!record_started() || holding)
+void record_exit(int status) {
+    /* A child of vfork shares our memory, and runs no fork handler. */
+    if (!record_started() || holding || getpid() != recording_pid)
         return;
     struct shield shield;
     shield_raise(&shield);
@@ -78,6 +79,11 @@ static void at_exit(int status, void *unused) {
     log_mark_exit(status);
     record_unlock();
     shield_lower(&shield);
+}
+
+static void at_exit(int status, void *unused) {
+    (void)unused;
+    record_exit(status);
 }
 
 static void write_mark(void) {
@@ -96,6 +102,7 @@ void record_start(void) {
     }
     record_lock();
     if (!record_started()) {
+        recording_pid = getpid();
         options_load();
         struct cudaspy_process process = identity_describe();
         log_open(&process);

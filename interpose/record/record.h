@@ -54,6 +54,9 @@ void record_write(struct cudaspy_record *record);
 /* For a record whose first field is an origin. */
 void record_event(const struct origin *origin, struct cudaspy_record *record);
 
+/* Marks the log as ended. `exit` does this by itself. */
+void record_exit(int status);
+
 /* Starts a phase. A mark alone makes no log. */
 void record_mark(const char *name);
 

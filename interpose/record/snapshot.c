@@ -14,16 +14,21 @@
 #include "system/note.h"
 #include "system/shield.h"
 
-/* A full snapshot takes a millisecond or more: a burst of eight, then four a second. */
+/* A full snapshot takes a millisecond or more: a burst of eight, then four a second. The first failure from
+ * each stack gets one regardless, since it may be the fatal one after a run of harmless retries. */
 enum { SNAPSHOT_BURST = 8, SNAPSHOT_INTERVAL_US = 250000 };
 
-static bool take_ration(void) {
+static bool take_ration(uint32_t origin) {
     static uint64_t paid_until_us;
+    static uint32_t newest_origin;
     record_lock();
     uint64_t now_us = clock_us(CLOCK_MONOTONIC);
     bool allowed = paid_until_us < now_us + (uint64_t)SNAPSHOT_BURST * SNAPSHOT_INTERVAL_US;
     if (allowed)
         paid_until_us = max_of(paid_until_us, now_us) + SNAPSHOT_INTERVAL_US;
+    /* Origins are numbered as they first appear. */
+    allowed |= origin > newest_origin;
+    newest_origin = (uint32_t)max_of(newest_origin, origin);
     record_unlock();
     return allowed;
 }
@@ -173,18 +178,21 @@ void snapshot_failure(const struct origin *origin, struct cudaspy_failure failur
     struct shield shield;
     shield_raise(&shield);
     /* Free memory first, and the failure right after it: other threads go on freeing meanwhile. */
-    record_origin(origin);
+    uint32_t number = record_origin(origin);
     struct device_memory memory;
     bool has_context = devices_sample(origin->device, &memory);
-    bool rationed = (failure.result == CUDA_ERROR_OUT_OF_MEMORY || failure.bytes >= ABSURD_BYTES) && take_ration();
+    bool is_shortage = failure.result == CUDA_ERROR_OUT_OF_MEMORY || failure.bytes >= ABSURD_BYTES;
+    bool rationed = is_shortage && take_ration(number);
     bool sampled = has_context || (rationed && sample_from_outside(origin->device, &memory));
     record_event(origin, &(struct cudaspy_record){CUDASPY_FAILURE, .failure = failure});
     blocks_watch_launches();
     if (rationed)
         write_surroundings(origin->device, has_context);
 
-    static _Atomic pid_t announced_by;
-    if (atomic_exchange(&announced_by, getpid()) != getpid())
+    /* Frameworks try calls to learn what the driver supports, so of other errors only a failed start is news. */
+    static _Atomic pid_t announced_by[2];
+    bool is_news = is_shortage || failure.cause == CUDASPY_BY_RUNTIME || strcmp(origin->call, "cuInit") == 0;
+    if (is_news && atomic_exchange(&announced_by[is_shortage], getpid()) != getpid())
         announce(origin, &failure, sampled ? &memory : NULL);
     shield_lower(&shield);
 }

@@ -88,7 +88,9 @@ TEST_EACH(python_shortages_get_their_verdict_and_line, REAL, shortages) {
 TEST_EACH(a_cache_flush_is_a_recovery, REAL, allocators) {
     skip_without_package("torch");
     must("%s $RECORD " SHORTAGE " cache_flush", allocators[_i]);
-    assert_verdict(_i ? "no-oom" : "recovered", NULL);
+    json_object *value = assert_verdict(_i ? "no-oom" : "recovered", NULL);
+    assert_lacks(TEXT(value, "/verdict"), "too large");
+    assert_lacks(TEXT(value, "/verdict/summary"), "another reason");
 }
 
 TEST(a_leak_is_found_in_expandable_segments, REAL) {

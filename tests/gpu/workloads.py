@@ -155,6 +155,8 @@ def cupy_work():
 
 def numba_work():
     import numpy
+
+    numpy.row_stack = numpy.vstack  # numba-cuda still uses this name, which NumPy 2.5 dropped
     from numba import cuda
 
     @cuda.jit

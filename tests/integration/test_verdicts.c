@@ -33,7 +33,7 @@ static const struct scenario scenarios[] = {
     {"shortages modest_kernel", "working-set-too-large"},
     {"shortages pinned_beside_full_card", "working-set-too-large"},
     {"shortages idle_pool", "no-oom"},
-    {"shortages idle_graph_memory", "pool-retention", "run_graph", "cudaDeviceGraphMemTrim"},
+    {"shortages idle_graph_memory", "no-oom"},
     {"neighbours crowded_by_idle_pool", "pool-retention", "hold_in_pool", "cudaMemPoolTrimTo"},
     {"shortages busy_pool", "working-set-too-large"},
     {"shortages back_off", "recovered"},
@@ -112,6 +112,13 @@ static const struct {
 TEST_EACH(a_second_card_changes_the_verdict_only_when_it_would_help, SIMULATED, card_scenarios) {
     setenv("CUDASPY_SIM_GPUS", card_scenarios[_i].cards, 1);
     check_scenario(&card_scenarios[_i].scenario);
+}
+
+/* The simulated driver's pools have no chunks to pin. */
+TEST(a_pool_that_live_blocks_pin_is_not_told_to_trim, REAL) {
+    json_object *value = check_scenario(&(struct scenario){"shortages pool_with_survivors", "pool-retention",
+                                                           "pool_with_survivors", "pool of their own"});
+    assert_lacks(TEXT(value, "/verdict/advice"), "TrimTo");
 }
 
 TEST(an_idle_card_that_is_not_permitted_is_not_advised, SIMULATED) {

@@ -289,6 +289,20 @@ SITE void idle_graph_memory(void) {
     solve(card_size() / 2);
 }
 
+SITE void pool_with_survivors(void) {
+    use_device(0);
+    size_t room = load_model(0.1), count = room / (4 * MIB) / 8 * 8 - 64;
+    CUdeviceptr *blocks = calloc(count, sizeof *blocks);
+    for (size_t index = 0; index < count; index++)
+        MUST(cuMemAllocAsync(&blocks[index], 4 * MIB, 0));
+    for (size_t index = 0; index < count; index++)
+        if (index % 8)
+            MUST(cuMemFreeAsync(blocks[index], 0));
+    free(blocks);
+    MUST(cuStreamSynchronize(0));
+    solve(room / 2);
+}
+
 SITE void busy_pool(void) {
     use_device(0);
     use_pool(free_memory() / 4 * 3, false);
@@ -366,5 +380,5 @@ MAIN(MODE(healthy), MODE(leak), MODE(leak_between_launches), MODE(small_leak_bes
      MODE(exactly_a_page), MODE(growing_buffer), MODE(growing_past_the_card), MODE(kernel_took_it),
      MODE(kernel_needs_it), MODE(modest_kernel), MODE(pin_staging_buffer), MODE(pinned_beside_full_card),
      MODE(address_limit), MODE(address_limit_at_start), MODE(generous_address_limit), MODE(idle_pool),
-     MODE(idle_graph_memory), MODE(busy_pool), MODE(back_off), MODE(retry_then_abort), MODE(retry_then_leak),
-     MODE(hopeless_retries), MODE(unchecked), MODE(hidden_holder), MODE(halving))
+     MODE(idle_graph_memory), MODE(busy_pool), MODE(pool_with_survivors), MODE(back_off), MODE(retry_then_abort),
+     MODE(retry_then_leak), MODE(hopeless_retries), MODE(unchecked), MODE(hidden_holder), MODE(halving))

@@ -86,6 +86,7 @@ bool device_take_reclaiming(int device, uint64_t bytes) {
     if (device_take(device, bytes))
         return true;
     pools_release_idle(true);
+    graphs_trim(device);
     return device_take(device, bytes);
 }
 

@@ -25,7 +25,10 @@ CUgraph graph_new(void) {
 }
 
 static CUresult add(CUgraph graph, struct CUgraphNode_st node) {
-    return graph && graph->count < NODES_MAX ? ANSWER(&graph->nodes[graph->count++], node) : CUDA_ERROR_INVALID_VALUE;
+    if (!graph || graph->count == NODES_MAX)
+        return CUDA_ERROR_INVALID_VALUE;
+    graph->nodes[graph->count++] = node;
+    return CUDA_SUCCESS;
 }
 
 CUresult graph_add_allocation(CUgraph graph, int device, size_t bytes, CUdeviceptr *out) {
@@ -79,7 +82,7 @@ static CUresult list_nodes(CUgraph graph, CUgraphNode *out, size_t *count) {
     return CUDA_SUCCESS;
 }
 
-static CUresult trim(int device) {
+CUresult graphs_trim(int device) {
     uint64_t kept_bytes = round_up(used_bytes[device], POOL_STEP_BYTES);
     device_give(device, reserved_bytes[device] - kept_bytes);
     return ANSWER(&reserved_bytes[device], kept_bytes);
@@ -116,7 +119,7 @@ API(cuGraphNodeGetType, , 10000, NEEDS_INIT, (CUgraphNode node, CUgraphNodeType 
 API(cuGraphMemAllocNodeGetParams, , 11040, NEEDS_INIT, (CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS *out),
     describe(node, out))
 API(cuGraphMemFreeNodeGetParams, , 11040, NEEDS_INIT, (CUgraphNode node, CUdeviceptr *out), ANSWER(out, node->address))
-API(cuDeviceGraphMemTrim, , 11040, NEEDS_INIT, (CUdevice device), ON_DEVICE(trim(device)))
+API(cuDeviceGraphMemTrim, , 11040, NEEDS_INIT, (CUdevice device), ON_DEVICE(graphs_trim(device)))
 API(cuDeviceGetGraphMemAttribute, , 11040, NEEDS_INIT, (CUdevice device, CUgraphMem_attribute name, uint64_t *out),
     ON_DEVICE(ANSWER(out,
                      name >= CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT ? reserved_bytes[device] : used_bytes[device])))

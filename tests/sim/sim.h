@@ -79,7 +79,7 @@ CUresult sim_leave(CUresult result);
 extern bool initialised;
 bool device_exists(int device);
 bool device_take(int device, uint64_t bytes);
-/* If need be, after taking back the process's idle pools. */
+/* If need be, after taking back the process's idle pools and graph memory. */
 bool device_take_reclaiming(int device, uint64_t bytes);
 void device_give(int device, uint64_t bytes);
 /* CUDASPY_SIM_LARGEST */
@@ -119,6 +119,7 @@ int stream_device(CUstream stream);
 CUgraph graph_new(void);
 CUresult graph_add_allocation(CUgraph graph, int device, size_t bytes, CUdeviceptr *out);
 CUresult graph_add_free(CUgraph graph, CUdeviceptr address);
+CUresult graphs_trim(int device);
 void graph_returned(const struct range *range);
 
 /* vmm.c */

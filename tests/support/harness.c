@@ -204,6 +204,8 @@ static void set_environment(void) {
     setenv("LIBRARY", text_format("%s/libcudaspy.so", build), 1);
     setenv("RECORD",
            text_format("env LD_PRELOAD=%s%s%s/libcudaspy.so", runtime ? runtime : "", runtime ? ":" : "", build), 1);
+    setenv("FIXTURES", text_format("%s/tests/fixtures", source), 1);
+    setenv("DRIVER", text_format("-L%s/sim -l:libcuda.so.1", build), 1);
     setenv("PYTHONDONTWRITEBYTECODE", "1", 1);
     if (on_real_gpu)
         return;

@@ -2,7 +2,8 @@
  * would: through a shell, in which these variables are set.
  *
  *     $CUDASPY  the program      $LIBRARY   libcudaspy.so      $RECORD  "env LD_PRELOAD=$LIBRARY"
- *     $BUILD    the build        $PROGRAMS  tests/programs     $SOURCE  the checkout */
+ *     $BUILD    the build        $PROGRAMS  tests/programs     $SOURCE  the checkout
+ *     $DRIVER   flags to link with the driver                  $FIXTURES  sources that tests compile themselves */
 #ifndef SUPPORT_HARNESS_H
 #define SUPPORT_HARNESS_H
 

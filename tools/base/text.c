@@ -24,12 +24,11 @@ char *text_clean(struct cudaspy_text text) {
 }
 
 char *text_vformat(const char *format, va_list arguments) {
-    va_list again;
-    va_copy(again, arguments);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, again) + 1;
-    va_end(again);
-    char *text = memory_new(size);
-    vsnprintf(text, size, format, arguments);
+    char *printed;
+    int length = vasprintf(&printed, format, arguments);
+    char *text = memory_new((size_t)length + 1);
+    memcpy(text, memory_required(length < 0 ? NULL : printed), (size_t)length);
+    free(printed);
     return text;
 }
 

@@ -119,10 +119,11 @@ static void note_circumstances(struct verdict *verdict) {
 
 static const struct failure *first_error(const struct model *model, const struct process **found) {
     ARRAY_EACH (model->processes, process)
-        if (process->failures.count) {
-            *found = process;
-            return process->failures.items;
-        }
+        ARRAY_EACH (process->failures, failure)
+            if (failure->outcome == OUTCOME_FATAL) {
+                *found = process;
+                return failure;
+            }
     return NULL;
 }
 
@@ -170,8 +171,7 @@ static bool find_hidden_failure(const struct model *model, struct finding *findi
             if (!pool || (pool->site->owner < OWNER_XLA && !cupy_limit) || process->ended == ENDED_RUNNING ||
                 (process->ended == ENDED_EXIT && process->exit_status == 0))
                 continue;
-            *finding = (struct finding){"unexplained", "the program failed, perhaps inside a framework's pool",
-                                        .process = process};
+            *finding = (struct finding){"unexplained", "a framework's pool may have run out", .process = process};
             finding_blame(finding, pool);
             finding->summary =
                 text_format("The driver refused nothing, but the program ended with an error while %s held %s. "

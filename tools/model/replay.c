@@ -278,6 +278,8 @@ static void on_other(struct replay *replay, const struct cudaspy_record *record)
         state_folded(state, &record->folded);
         break;
     case CUDASPY_WORK:
+        state->cycle += (uint32_t)record->work.cycles;
+        state->free_cycle += (uint32_t)record->work.free_cycles;
         state->launched |= (record->work.flags & CUDASPY_WORK_LAUNCHED) != 0;
         state->freed |= (record->work.flags & CUDASPY_WORK_FREED) != 0;
         break;

@@ -213,8 +213,10 @@ static inline bool survey_record(struct survey *survey, const struct cudaspy_rec
     case CUDASPY_HOLDER:
         return survey_snapshot(survey, record);
     case CUDASPY_RESCUE:
+        if (record->rescue.mode > CUDASPY_TRUNCATE)
+            return false;
         episodes_rescued(survey->episodes, record);
-        return record->rescue.mode <= CUDASPY_TRUNCATE;
+        return true;
     case CUDASPY_WORK:
         if (survey->process->failures.count && record->work.flags & CUDASPY_WORK_LAUNCHED)
             ARRAY_LAST(survey->process->failures)->launched_after = true;

@@ -63,10 +63,15 @@ void screen_wrap(const struct screen *screen, const char *label, int indent, con
 
 const char *screen_fit(const char *text, int columns) {
     int width = screen_width(text);
-    bool cut = width > columns;
-    while (cut && width > columns - 1)
-        width -= step(&text);
-    return text_format("%s%s%*s", cut ? "…" : "", text, columns - width - cut, "");
+    if (width <= columns)
+        return text_format("%s%*s", text, columns - width, "");
+    const char *head_end = text;
+    for (int head = 0; head < columns / 4;)
+        head += step(&head_end);
+    const char *tail = head_end;
+    while (width > columns - 1)
+        width -= step(&tail);
+    return text_format("%.*s…%s%*s", (int)(head_end - text), text, tail, columns - width - 1, "");
 }
 
 const char *screen_bar(uint64_t part, uint64_t whole, int columns) {

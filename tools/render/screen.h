@@ -21,7 +21,7 @@ void screen_print(const struct screen *screen, enum style style, const char *for
 /* A paragraph after `label`, wrapped with a hanging indent of that many columns. */
 void screen_wrap(const struct screen *screen, const char *label, int indent, const char *text);
 
-/* Exactly `columns` wide: padded, or cut at the front, since a label's file and line come last. */
+/* Exactly `columns` wide: padded, or cut near the front, since a label's file and line come last. */
 const char *screen_fit(const char *text, int columns);
 
 /* Exactly `columns` wide, and never empty for a part that is not. */

@@ -157,13 +157,32 @@ void symbols_release(struct symbols *symbols) {
     HASH_CLEAR(hh, symbols->modules);
 }
 
+/* A long name loses its template arguments. */
+static char *short_name(const char *function) {
+    enum { LONG_NAME_BYTES = 48 };
+    char *name = text_format("%s", function), *out = name;
+    if (strlen(name) <= LONG_NAME_BYTES || strstr(name, "operator<") || strstr(name, "operator>") || strstr(name, "->"))
+        return name;
+    int depth = 0;
+    for (const char *at = function; *at; at++) {
+        depth -= *at == '>' && depth > 0;
+        if (depth == 0)
+            *out++ = *at;
+        depth += *at == '<';
+    }
+    *out = '\0';
+    return name;
+}
+
 const char *frame_label(const struct frame *frame) {
     char *place = frame->file     ? text_format("%s:%u", text_leaf(frame->file), frame->line)
                   : frame->module ? text_format("%s+0x%" PRIx64, frame->module->name, frame->offset)
                                   : text_format("0x%" PRIx64, frame->offset);
     if (!frame->function)
         return place;
-    const char *label = text_format("%s (%s)", frame->function, place);
+    char *name = short_name(frame->function);
+    const char *label = text_format("%s (%s)", name, place);
+    memory_free(name);
     memory_free(place);
     return label;
 }

@@ -1,10 +1,6 @@
 /* A framework's cache or pool holds it. */
 #include "diagnose/rule.h"
 
-static bool asked_by_torch(const struct shortage *shortage) {
-    return shortage->origin->memory == TENSOR_MEMORY || shortage->site->owner == OWNER_PYTORCH;
-}
-
 static bool has_expandable_segments(const struct process *process) {
     ARRAY_EACH (process->origins, origin)
         if (origin->kind == CUDASPY_KIND_VMM && process->sites.items[origin->site].owner == OWNER_PYTORCH)
@@ -35,9 +31,16 @@ bool rule_cache_fragmentation(const struct shortage *shortage, struct finding *f
 
 bool rule_cache_starves_library(const struct shortage *shortage, struct finding *finding) {
     const struct moment *moment = shortage->moment;
-    if (asked_by_torch(shortage) || !moment->idle_segment_bytes)
+    if (shortage->origin->memory == TENSOR_MEMORY || !moment->idle_segment_bytes)
         return false;
     finding->avoidable_bytes = moment->idle_segment_bytes;
+    if (shortage->site->owner == OWNER_PYTORCH) {
+        finding->summary = text_format(
+            "PyTorch had %s idle in segments of other sizes. It releases them at such a failure and asks again, "
+            "which costs only time.",
+            SIZE_TEXT(moment->idle_segment_bytes));
+        return true;
+    }
     finding->summary = text_format("PyTorch keeps %s idle in its cache, and releases it only when its own requests "
                                    "fail. %s asked the driver directly.",
                                    SIZE_TEXT(moment->idle_segment_bytes), shortage->site->label);

@@ -60,14 +60,15 @@ bool leak_find(const struct moment *moment, struct finding *finding) {
     finding->stack = worst->busiest_stack;
     finding->measured = weigh(moment, worst) == SURE_LEAK;
     bool frees_between = cycles_of(worst) >= CYCLES_LEAST;
+    bool others_matter = others && finding->avoidable_bytes - worst->kept_bytes > worst->kept_bytes / 20;
     finding->summary = text_format(
-        "%s kept %s over %s and freed %s: %s.%s%s", worst->site->label,
+        "%s kept %s over %s%s: %s.%s%s", worst->site->label,
         text_count(worst->kept_blocks, worst->site->memory == TENSOR_MEMORY ? "tensor" : "buffer"),
         text_count(frees_between ? cycles_of(worst) : worst->kept_cycles, "cycle"),
-        worst->frees ? text_format("only %" PRIu64 " others", worst->frees) : "none", SIZE_TEXT(worst->kept_bytes),
-        others ? text_format(" With %s that grow%s too, %s.", text_count(others, "other site"), others == 1 ? "s" : "",
-                             SIZE_TEXT(finding->avoidable_bytes))
-               : "",
+        worst->frees ? "" : " and freed none", SIZE_TEXT(worst->kept_bytes),
+        others_matter ? text_format(" With %s growing too, %s.", text_count(others, "other site"),
+                                    SIZE_TEXT(finding->avoidable_bytes))
+                      : "",
         finding->measured ? "" : " If all of them are still needed, it is a load that does not fit instead.");
     text_add(&finding->evidence, "between its allocations, %s",
              frees_between ? "other blocks came and went" : "kernels ran but nothing was freed");

@@ -44,14 +44,16 @@ bool rule_working_set(const struct shortage *shortage, struct finding *finding) 
     const struct holding *largest =
         HOLDING_WITH_MOST(moment, moment->tensor_bytes ? TENSOR_MEMORY : DEVICE_MEMORY, bytes);
     const struct holding *pool = opaque_pool(moment);
-    uint64_t needed_bytes = shortage->ledger->own_bytes + shortage->needed_bytes;
+    uint64_t idle_bytes =
+        (uint64_t)(shortage->ledger->bytes_of[ROW_IDLE_CACHE] + shortage->ledger->bytes_of[ROW_IDLE_POOL]);
+    uint64_t held_bytes = excess(shortage->ledger->own_bytes, idle_bytes),
+             needed_bytes = held_bytes + shortage->needed_bytes;
     finding->measured = !pool;
-    finding->summary =
-        text_format("The process held %s and asked for %s more, so it needs a card of at least %s%s.",
-                    SIZE_TEXT(shortage->ledger->own_bytes),
-                    SIZE_TEXT(shortage->failure->bytes ? shortage->failure->bytes : shortage->needed_bytes),
-                    SIZE_TEXT(round_up(needed_bytes, needed_bytes > GIB ? GIB / 10 : MIB)),
-                    needed_bytes <= moment->total_bytes ? " to itself" : "");
+    finding->summary = text_format(
+        "The process held %s and asked for %s more, so it needs a card of at least %s%s.", SIZE_TEXT(held_bytes),
+        SIZE_TEXT(shortage->failure->bytes ? shortage->failure->bytes : shortage->needed_bytes),
+        SIZE_TEXT(round_up(needed_bytes, needed_bytes > GIB ? GIB / 10 : MIB)),
+        needed_bytes <= moment->total_bytes ? " to itself" : "");
     if (largest && largest->bytes > shortage->failure->bytes) {
         finding_blame(finding, largest);
         advise_on_largest(largest, finding);
