@@ -24,9 +24,11 @@ PROGRAM_SOURCES := $(wildcard tools/*.c tools/*/*.c tools/*/*/*.c)
 PROGRAM_FLAGS := -Itools -DCUDASPY_VERSION='"$(VERSION)"'
 PROGRAM_LIBRARIES := -ldw -lelf -ljson-c -lz -l:libstdc++.so.6 -ldl -lm
 
+FETCHED := build/cuda build/pythons build/ruff
+
 objects = $(patsubst %,$(BUILD)/objects/%.o,$(basename $(1)))
 
-.PHONY: all clean setup
+.PHONY: all clean setup cuda-include install uninstall
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/libcudaspy.so $(BUILD)/cudaspy
@@ -56,12 +58,27 @@ $(BUILD)/objects/tools/render/html.o: $(wildcard tools/render/page/*)
 # These define symbols in assembly, which link-time optimisation does not see.
 $(call objects,interpose/hooks/runtime.c tools/render/html.c): LTO =
 
+cuda-include:
+	@echo $(CUDA_INCLUDE)
+
 setup:
 	@scripts/setup.sh build
 
-clean:
-	rm -rf $(filter-out build/cuda,$(wildcard $(BUILD)/*))
+INSTALLED := bin/cudaspy lib/libcudaspy.so include/cudaspy/cudaspy.h include/cudaspy/format.h
 
-include tests/tests.mk
+# ldconfig is what lets LD_PRELOAD find the library by its bare name.
+install: all
+	install -D -m 755 $(BUILD)/cudaspy "$(DESTDIR)$(PREFIX)/bin/cudaspy"
+	install -D -m 644 $(BUILD)/libcudaspy.so "$(DESTDIR)$(PREFIX)/lib/libcudaspy.so"
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/cudaspy" include/cudaspy/*.h
+	[ -n "$(DESTDIR)" ] || [ "$$(id -u)" != 0 ] || ldconfig
+
+uninstall:
+	cd "$(DESTDIR)$(PREFIX)" && rm -f $(INSTALLED) && rmdir include/cudaspy
+
+clean:
+	rm -rf $(filter-out $(FETCHED),$(wildcard $(BUILD)/*))
+
+include tests/tests.mk scripts/lint.mk
 
 -include $(shell find $(BUILD)/objects -name '*.d' 2>/dev/null)

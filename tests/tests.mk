@@ -73,6 +73,32 @@ check: test-programs
 test-gpu: test-programs $(GPU_PROGRAMS)
 	$(BUILD)/tests/check --gpu $(TESTS)
 
+# The whole suite again, with everything built under one sanitizer.
+.PHONY: check-address check-thread fuzz pythons
+check-address: SANITIZERS = address,undefined
+check-address: RUNTIME = libasan.so
+check-thread: SANITIZERS = thread
+check-thread: RUNTIME = libtsan.so
+check-address check-thread:
+	SANITIZER_RUNTIME=$$($(CC) -print-file-name=$(RUNTIME)) ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0 \
+	    setarch -R $(MAKE) --no-print-directory BUILD=$(BUILD)/$@ LTO= CFLAGS='-O1 -g -fsanitize=$(SANITIZERS)' check
+
+FUZZ_SECONDS ?= 60
+FUZZ_BUILD := $(BUILD)/fuzz
+FUZZ_SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+
+$(BUILD)/fuzz_log: $(call objects,tests/fuzz/exercise.c $(filter-out tools/main.c,$(PROGRAM_SOURCES)))
+$(BUILD)/fuzz_%: tests/fuzz/fuzz_%.c
+	$(CC) $(LANGUAGE) $(CHECK_FLAGS) $(CFLAGS) -fsanitize=fuzzer -o $@ $^ $(PROGRAM_LIBRARIES)
+
+fuzz: all sim $(PROGRAMS)
+	$(MAKE) --no-print-directory BUILD=$(FUZZ_BUILD) CC=clang CFLAGS='-O1 -g $(FUZZ_SANITIZERS) -fsanitize=fuzzer-no-link' \
+	    $(FUZZ_BUILD)/fuzz_log $(FUZZ_BUILD)/fuzz_options
+	scripts/fuzz.sh $(BUILD) $(FUZZ_SECONDS)
+
+pythons:
+	@scripts/setup.sh pythons
+
 demo:
 	@scripts/setup.sh build
 	@$(MAKE) --no-print-directory -s -j$(JOBS) all sim $(BUILD)/examples/leak_driver_api

@@ -157,6 +157,24 @@ CODEC_INLINE struct cudaspy_text codec_encode(struct codec *codec, const struct 
 
 enum codec_status { CODEC_DECODED, CODEC_INCOMPLETE, CODEC_DAMAGED };
 
+/* For a pass that needs only the origin of an ALLOC or FREE. If the next record is one, and a short one, this moves
+ * past it and returns the origin; otherwise it returns 0 and does nothing. Addresses cannot be decoded afterwards. */
+CODEC_INLINE uint64_t codec_skim_block(struct codec *codec, const uint8_t **cursor, const uint8_t *limit,
+                                       bool *is_alloc) {
+    const uint8_t *in = *cursor;
+    if (limit - in < 0x80 || in[0] < 5 || (in[0] | in[2] | in[3]) >= 0x80 ||
+        (in[1] != CUDASPY_ALLOC && in[1] != CUDASPY_FREE))
+        return 0;
+    uint64_t more = in[4] >> 7, origin = (in[4] & 0x7fU) | ((uint64_t)in[5] << 7 & -more);
+    if (origin == 0 || origin >= 1 << 14)
+        return 0;
+    *is_alloc = in[1] == CUDASPY_ALLOC;
+    codec->time_us += in[2];
+    codec->thread += (uint32_t)in[3] >> 1 ^ -(in[3] & 1U);
+    *cursor = in + 1 + in[0];
+    return origin;
+}
+
 /* Decodes the record at *cursor and moves past it. CODEC_OVERREAD_BYTES after `limit` must be readable. Texts point
  * into the input. */
 CODEC_INLINE enum codec_status codec_decode(struct codec *codec, const uint8_t **cursor, const uint8_t *limit,

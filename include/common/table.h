@@ -10,6 +10,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+enum { TABLE_SMALL_SLOTS = 1 << 15 };
+
 struct table {
     char *slots;
     size_t capacity, count;
@@ -19,6 +21,8 @@ struct table {
 #define TABLE_FIND(table, type, key) ((type *)table_find((table), sizeof(type), (key)))
 /* The key's entry, zeroed if it is new; NULL when there is no memory for it. */
 #define TABLE_INSERT(table, type, key) ((type *)table_insert((table), sizeof(type), (key)))
+#define TABLE_PREFETCH(table, type, key) \
+    ((table)->count ? __builtin_prefetch(table_slot((table), sizeof(type), table_home((table), (key)))) : (void)0)
 #define TABLE_REMOVE(table, entry) table_remove((table), sizeof *(entry), (entry))
 #define TABLE_CLEAR(table, type) table_clear((table), sizeof(type))
 #define TABLE_EACH(table, type, entry)                                         \
@@ -104,7 +108,9 @@ static __attribute__((noinline, unused)) bool table_grow(struct table *table, si
 }
 
 static inline void *table_insert(struct table *table, size_t entry_bytes, uint64_t key) {
-    if (table->count * 2 >= table->capacity && !table_grow(table, entry_bytes))
+    /* A small table is kept emptier, since there a collision costs more than the space. */
+    if (table->count * (table->capacity < TABLE_SMALL_SLOTS ? 4 : 2) >= table->capacity &&
+        !table_grow(table, entry_bytes))
         return NULL;
     uint64_t *slot = table_probe(table, entry_bytes, key);
     if (*slot == 0) {

@@ -7,9 +7,11 @@
 #include "stack/stack.h"
 #include "system/loader.h"
 
+enum { FRAMES_EXAMINED = 16 };
+
 struct known_caller {
     const char *path_part;
-    unsigned least_frames; /* in a row in that file */
+    unsigned least_frames; /* of that file, among the first few, the very first included */
     struct caller caller;
 };
 
@@ -44,9 +46,10 @@ struct caller caller_identify(const void *base) {
         first++;
     for (const struct known_caller *known = known_callers; known < known_callers + COUNT_OF(known_callers); known++) {
         unsigned frames = 0;
-        while (frames < known->least_frames && first + frames < stack->native_depth &&
-               strstr(path_of(stack, first + frames), known->path_part))
-            frames++;
+        for (size_t at = first; at < min_of(first + FRAMES_EXAMINED, stack->native_depth) && (frames || at == first) &&
+                                frames < known->least_frames;
+             at++)
+            frames += strstr(path_of(stack, at), known->path_part) != NULL;
         if (frames == known->least_frames)
             caller = known->caller;
     }

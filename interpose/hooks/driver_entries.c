@@ -20,7 +20,8 @@ static void *find_in_driver(struct entry *entry) {
     next = loader_symbol(RTLD_NEXT, entry->symbol, NULL);
     if (!next && loader_driver())
         next = loader_symbol(loader_driver(), entry->symbol, NULL);
-    return entry->next = next;
+    entry->next = next;
+    return next;
 }
 
 /* The body is repeated in each function, because the stack is walked from that function's own frame. */

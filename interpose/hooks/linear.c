@@ -7,10 +7,11 @@
 enum { PITCH_ALIGNMENT_BYTES = 512 };
 
 static CUresult finish(struct hook_call *call, const struct attempt *attempt, CUdeviceptr *out) {
+    if (attempt->result != CUDA_SUCCESS || !out)
+        return attempt->result;
     if (attempt->substitute)
         *out = attempt->substitute;
-    if (attempt->result == CUDA_SUCCESS && out)
-        hook_allocated(call, attempt, *out);
+    hook_allocated(call, attempt, *out);
     return attempt->result;
 }
 

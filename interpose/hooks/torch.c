@@ -30,7 +30,9 @@ static void *original(void *_Atomic *cached, const char *symbol) {
     /* Python loads libc10.so RTLD_LOCAL, where RTLD_NEXT does not look. */
     found = loader_symbol(RTLD_NEXT, symbol, NULL);
     found = found ? found : loader_symbol_in("libc10.so", symbol, NULL);
-    return *cached = found ? found : loader_symbol_anywhere(symbol, NULL);
+    found = found ? found : loader_symbol_anywhere(symbol, NULL);
+    *cached = found;
+    return found;
 }
 
 /* A forked data loader, which has no log, drops its copies of the parent's tensors. */

@@ -13,12 +13,13 @@
 #include "system/note.h"
 #include "system/shield.h"
 
-enum { BLOCK_RECORD_MOST_BYTES = 80, CLOCK_REUSE_TICKS = 16384 };
+enum { BLOCK_RECORD_MOST_BYTES = 80, BURST_GAP_US = 50, BURST_READINGS_LEAST = 16, CLOCK_REUSES = 7 };
 
 static struct {
     struct log_file file;
     struct codec codec;
-    uint64_t start_us, fold_offset, clock_ticks;
+    uint64_t start_us, fold_offset, burst_readings, clock_reuses;
+    struct timespec tick;
     bool writable;
     char quoted_path[800];
     uint8_t buffer[CODEC_BUFFER_BYTES];
@@ -32,7 +33,7 @@ static void append_name(char *stem, size_t size, struct cudaspy_text name) {
         char letter = name.data[index], lower = ascii_lower(letter);
         bool plain = (lower >= 'a' && lower <= 'z') || (letter >= '0' && letter <= '9') ||
                      (length > 0 && strchr("._+-", letter));
-        stem[length++] = plain ? letter : '_';
+        stem[length++] = (char)(plain ? letter : '_');
     }
     stem[length++] = '.';
     stem[length] = '\0';
@@ -96,16 +97,20 @@ static __attribute__((noinline)) void fold(void) {
         stop(strerror(error), "the program runs on");
 }
 
-/* Reading the clock costs as much as writing a record, so within a burst one reading serves for several microseconds.
- */
-static uint64_t recent_time_us(void) {
-#ifdef __x86_64__
-    uint64_t ticks = __builtin_ia32_rdtsc();
-    if (ticks - state.clock_ticks < CLOCK_REUSE_TICKS)
+/* Reading the clock costs as much as writing a record. In a burst, one reading serves several records, for as long as
+ * the kernel's tick, which is nearly free to read, has not moved. */
+static inline uint64_t recent_time_us(void) {
+    struct timespec tick;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &tick);
+    if (state.clock_reuses > 0 && tick.tv_nsec == state.tick.tv_nsec && tick.tv_sec == state.tick.tv_sec) {
+        state.clock_reuses--;
         return state.codec.time_us;
-    state.clock_ticks = ticks;
-#endif
-    return log_now_us();
+    }
+    uint64_t now_us = log_now_us();
+    state.burst_readings = now_us - state.codec.time_us < BURST_GAP_US ? state.burst_readings + 1 : 0;
+    state.clock_reuses = state.burst_readings >= BURST_READINGS_LEAST ? CLOCK_REUSES : 0;
+    state.tick = tick;
+    return now_us;
 }
 
 void log_write(struct cudaspy_record *record) {

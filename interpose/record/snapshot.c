@@ -36,9 +36,10 @@ static bool take_ration(uint32_t origin) {
 /* No thread waits for another to load it, which would mean waiting on the loader's lock. */
 static bool load_nvml(struct nvml *nvml) {
     static atomic_bool missing;
-    if (!missing && !nvml_load(nvml))
-        missing = true;
-    return !missing;
+    if (!missing && nvml_load(nvml))
+        return true;
+    missing = true;
+    return false;
 }
 
 /* NVML's ordinals are not CUDA's. */

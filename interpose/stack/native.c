@@ -107,20 +107,25 @@ static inline uint32_t rule_for(uintptr_t return_address) {
 
 /* A step needs the rule, which needs the return address, which needs the last step. Guessing that a frame is the one
  * that this thread last had at that depth lets the processor run the steps side by side, and check afterwards. */
-enum { GUESSES = 64 };
+enum { GUESSES = 63 };
 
 struct guess {
     uintptr_t return_address;
     uint64_t hash;
-    uint32_t rule;
+    uint32_t offset;
+    uint16_t rbp_saved_bytes;
+    uint8_t kind;
 };
 
-static THREAD_LOCAL struct guess guesses[GUESSES];
+/* The last serves all the frames that are deeper still. */
+static THREAD_LOCAL struct guess guesses[GUESSES + 1];
 static THREAD_LOCAL unsigned guessed_generation;
 static atomic_uint generation;
 
 static __attribute__((noinline)) void learn(struct guess *guess, uintptr_t return_address, size_t depth) {
-    *guess = (struct guess){return_address, frame_hash(return_address, depth), rule_for(return_address)};
+    uint32_t rule = rule_for(return_address);
+    *guess = (struct guess){return_address, frame_hash(return_address, depth), rule & OFFSET_MASK,
+                            (uint16_t)((rule >> OFFSET_BITS) * sizeof(uintptr_t)), rule & KIND_MASK};
 }
 
 /* glibc keeps a thread's descriptor at the top of its stack; the main thread's stack is above all of them. */
@@ -129,40 +134,50 @@ static inline uintptr_t stack_top(uintptr_t stack_pointer) {
     return stack_pointer < descriptor ? descriptor : (uintptr_t)__libc_stack_end + 64;
 }
 
-__attribute__((no_sanitize("address", "thread"))) size_t native_walk(const void *base, struct native_frame *frames,
-                                                                     uint64_t *hash) {
-    const uintptr_t *saved = base;
-    uintptr_t rbp = saved[0], return_address = saved[1], rsp = (uintptr_t)(saved + 2), top = stack_top(rsp);
-    uint64_t mixed = 0;
+#define UNLIKELY(condition) __builtin_expect((condition), 0)
+#define READS_THE_STACK __attribute__((no_sanitize("address", "thread")))
+
+READS_THE_STACK __attribute__((always_inline)) static inline size_t walk(const void *base, struct native_frame *frames,
+                                                                         uint64_t *hash) {
+    /* rbp's value is seldom needed, so only where it is saved is followed. */
+    uintptr_t rbp_place = (uintptr_t)base, rsp = rbp_place + 2 * sizeof rsp, top = stack_top(rsp);
+    uint64_t sum = 0;
     size_t depth = 0;
-    struct guess *const known = guesses, deep;
-    if (guessed_generation != atomic_load_explicit(&generation, memory_order_relaxed)) {
+    if (UNLIKELY(guessed_generation != atomic_load_explicit(&generation, memory_order_relaxed))) {
         guessed_generation = generation;
         memset(guesses, 0, sizeof guesses);
     }
-    while (return_address != 0 && depth < NATIVE_DEPTH_MAX) {
+    for (struct guess *guess = guesses;; guess++) {
+        uintptr_t return_address = ((const uintptr_t *)rsp)[-1], caller_rsp = rsp;
+        if (UNLIKELY(depth >= GUESSES || guess->return_address != return_address)) {
+            if (return_address == 0 || depth == NATIVE_DEPTH_MAX)
+                break;
+            learn(guess -= depth > GUESSES, return_address, depth);
+        }
+        if (UNLIKELY(guess->kind != FROM_RSP)) {
+            if (guess->kind == NEEDS_GENERAL_WALK)
+                return walk_generally(base, frames, hash);
+            if (return_address == 0)
+                break;
+            caller_rsp = guess->kind == FROM_RBP ? *(const uintptr_t *)rbp_place : 0;
+        }
         if (frames)
             frames[depth] = (struct native_frame){return_address, rsp};
-        struct guess *guess = known + depth;
-        if (__builtin_expect(depth >= GUESSES || guess->return_address != return_address, 0))
-            learn(guess = depth < GUESSES ? guess : &deep, return_address, depth);
         depth++;
-        mixed += guess->hash;
-        uint32_t rule = guess->rule, kind = rule & KIND_MASK;
-        uintptr_t caller_rsp = (kind == FROM_RSP ? rsp : rbp) + (rule & OFFSET_MASK);
+        sum += guess->hash;
+        caller_rsp += guess->offset;
         /* Wrong unwind data must end the stack, not the program. */
-        if (__builtin_expect(kind - FROM_RSP > FROM_RBP - FROM_RSP || caller_rsp <= rsp || caller_rsp > top, 0)) {
-            if (kind == NEEDS_GENERAL_WALK)
-                return walk_generally(base, frames, hash);
+        if (UNLIKELY(caller_rsp <= rsp || caller_rsp > top))
             break;
-        }
         rsp = caller_rsp;
-        return_address = ((const uintptr_t *)rsp)[-1];
-        if (rule >> OFFSET_BITS)
-            rbp = *((const uintptr_t *)rsp - (rule >> OFFSET_BITS));
+        rbp_place = guess->rbp_saved_bytes ? rsp - guess->rbp_saved_bytes : rbp_place;
     }
-    *hash = mixed;
+    *hash = sum;
     return depth;
+}
+
+READS_THE_STACK size_t native_walk(const void *base, struct native_frame *frames, uint64_t *hash) {
+    return frames ? walk(base, frames, hash) : walk(base, NULL, hash);
 }
 
 void native_forget(void) {

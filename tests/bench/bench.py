@@ -61,8 +61,13 @@ def compare(title, contenders, rounds=ROUNDS, unit="ns", digits=0):
     added = {name: [value - base for value, base in zip(samples[name], samples[bare])] for name in others}
     for name in others:
         middle = statistics.median(added[name])
-        ratio = f"; cudaspy adds {statistics.median(added[others[0]]) / middle:.3f} of this" if name != others[0] and middle > 0 else ""
-        print(f"  {name}: +{spread(added[name], digits)} {unit}, {middle / statistics.median(samples[bare]):+.1%}{ratio}", flush=True)
+        ratio = (
+            f"; cudaspy adds {statistics.median(added[others[0]]) / middle:.3f} of this"
+            if name != others[0] and middle > 0
+            else ""
+        )
+        share = middle / statistics.median(samples[bare])
+        print(f"  {name}: adds {spread(added[name], digits)} {unit}, {share:+.1%}{ratio}", flush=True)
 
 
 def compare_commands(title, prefixes, command, rounds=ROUNDS):
@@ -85,9 +90,18 @@ def gpu():
 
 def gpu_peers():
     peers = {"bare": [], "cudaspy": RECORD}
-    nsys = shutil.which("nsys") or next(iter(glob.glob("/opt/nvidia/nsight-compute/*/host/target-linux-x64/nsys")), None)
+    nsys = shutil.which("nsys") or next(
+        iter(glob.glob("/opt/nvidia/nsight-compute/*/host/target-linux-x64/nsys")), None
+    )
     if nsys:
-        peers["Nsight Systems, with stacks"] = [nsys, "profile", "-t", "cuda", "--cuda-memory-usage=true", "--cudabacktrace=memory:0"]
+        peers["Nsight Systems, with stacks"] = [
+            nsys,
+            "profile",
+            "-t",
+            "cuda",
+            "--cuda-memory-usage=true",
+            "--cudabacktrace=memory:0",
+        ]
     if shutil.which("compute-sanitizer"):
         peers["compute-sanitizer"] = ["compute-sanitizer", "--leak-check", "full", "--error-exitcode", "0"]
     compare_commands("synchronous pair", peers, [WORKLOAD, "synchronous", "50000"], 3)
@@ -96,14 +110,23 @@ def gpu_peers():
 def fallback():
     shrink = [*RECORD, "CUDASPY_FALLBACK=shrink"]
     rescued, pinned, device = map(float, output([*shrink, str(BUILD / "tests/bench/host_part")]).split())
-    print(f"streaming reads: host part {rescued} GB/s, pinned memory {pinned} ({rescued / pinned:.0%}), device memory {device}")
-    for name, prefix in {"bare": [], "cudaspy": RECORD, "host-backed": [*shrink, "CUDASPY_LIMIT=600M", "CUDASPY_RESERVE=64M"]}.items():
+    print(f"streaming reads: host part {rescued} GB/s, pinned {pinned} ({rescued / pinned:.0%}), device {device}")
+    for name, prefix in {
+        "bare": [],
+        "cudaspy": RECORD,
+        "host-backed": [*shrink, "CUDASPY_LIMIT=600M", "CUDASPY_RESERVE=64M"],
+    }.items():
         print(f"strided writes, {name}: {output([*prefix, str(BUILD / 'examples/scatter')]).strip()}")
 
 
 def pytorch():
     script = [sys.executable, str(HERE / "torch_steps.py")]
-    commands = {"bare": script, "cudaspy": RECORD + script, "PyTorch's recorder": [*script, "history"], "bare again": script}
+    commands = {
+        "bare": script,
+        "cudaspy": RECORD + script,
+        "PyTorch's recorder": [*script, "history"],
+        "bare again": script,
+    }
     servers = {
         name: subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
         for name, command in commands.items()
@@ -114,7 +137,9 @@ def pytorch():
         return float(server.stdout.readline())
 
     for workload, rounds in (("tensor", 60), ("launch-bound", 100), ("gpu-bound", 20)):
-        contenders = {name: lambda server=server, workload=workload: ask(server, workload) for name, server in servers.items()}
+        contenders = {
+            name: lambda server=server, workload=workload: ask(server, workload) for name, server in servers.items()
+        }
         for warm_up in list(contenders.values()) * 3:
             warm_up()
         compare(f"PyTorch, {workload}", contenders, rounds)
@@ -127,11 +152,18 @@ def recording():
     simulated = {"bare": SIMULATED, "cudaspy": SIMULATED + RECORD[1:]}
     compare_commands("simulated pair", simulated, [WORKLOAD, "synchronous", "1000000"])
     if shutil.which("heaptrack"):
-        compare_commands("malloc pair", {"bare": SIMULATED, "heaptrack": [*SIMULATED, "heaptrack"]}, [WORKLOAD, "host_malloc", "1000000"])
+        compare_commands(
+            "malloc pair",
+            {"bare": SIMULATED, "heaptrack": [*SIMULATED, "heaptrack"]},
+            [WORKLOAD, "host_malloc", "1000000"],
+        )
     compare_commands("simulated pair, 8 threads", simulated, [WORKLOAD, "synchronous", "1000000", "8"])
     compare_commands("simulated launch", simulated, [WORKLOAD, "launches", "5000000", "1", "1", "11"])
     for mode in ("nothing", "one_allocation"):
-        starts = {name: lambda prefix=prefix, mode=mode: run_measured([*prefix, WORKLOAD, mode])[0] * 1000 for name, prefix in simulated.items()}
+        starts = {
+            name: lambda prefix=prefix, mode=mode: run_measured([*prefix, WORKLOAD, mode])[0] * 1000
+            for name, prefix in simulated.items()
+        }
         compare(f"start-up, {mode}", starts, 101, "ms", 2)
 
 
@@ -144,7 +176,9 @@ def time_commands(events, commands):
 
 def record(title, events, *arguments):
     clear()
-    pair_ns = printed_number([*SIMULATED, *RECORD[1:], "CUDASPY_LOG_MAX=4G", WORKLOAD, "synchronous", str(events // 2), *arguments])
+    pair_ns = printed_number(
+        [*SIMULATED, *RECORD[1:], "CUDASPY_LOG_MAX=4G", WORKLOAD, "synchronous", str(events // 2), *arguments]
+    )
     size = sum(path.stat().st_size for path in Path.cwd().iterdir())
     print(f"{title}: {size / events:.1f} B an event; {pair_ns:.0f} ns a pair with the simulated driver")
 
@@ -154,7 +188,21 @@ def analysis():
     record("10 million events, 4,096 live blocks", events, "1", "1000", "29", "4096")
     commands = {"cudaspy report": [CUDASPY, "report"]}
     if shutil.which("heaptrack_print"):
-        output([*SIMULATED, "heaptrack", "-o", "peer", WORKLOAD, "host_malloc", str(events // 2), "1", "1000", "29", "4096"])
+        output(
+            [
+                *SIMULATED,
+                "heaptrack",
+                "-o",
+                "peer",
+                WORKLOAD,
+                "host_malloc",
+                str(events // 2),
+                "1",
+                "1000",
+                "29",
+                "4096",
+            ]
+        )
         commands["heaptrack_print"] = ["heaptrack_print", *glob.glob("peer.*")]
     runs = [[run_measured(command) for command in commands.values()] for _ in range(ROUNDS)]
     for name, samples in zip(commands, zip(*runs)):
@@ -163,7 +211,9 @@ def analysis():
 
 
 def wide():
-    exports = [f"export --format {name} -o out" for name in ("perfetto", "pprof", "pytorch", "folded", "csv", "prometheus")]
+    exports = [
+        f"export --format {name} -o out" for name in ("perfetto", "pprof", "pytorch", "folded", "csv", "prometheus")
+    ]
     everything = ["report", "report --json", "report --html out", "events", "pack -o out", "diff . .", *exports]
     for title, events, arguments, commands in (
         ("a tiny log", 20, (), everything),
@@ -187,13 +237,26 @@ def wide():
 
 def main():
     has_gpu = subprocess.run([WORKLOAD, "one_allocation"], capture_output=True, check=False).returncode == 0
-    has_torch = has_gpu and subprocess.run([sys.executable, "-c", "import torch"], capture_output=True, check=False).returncode == 0
-    sections = {gpu: has_gpu, gpu_peers: has_gpu, fallback: has_gpu, pytorch: has_torch, recording: True, analysis: True, wide: True}
+    has_torch = (
+        has_gpu
+        and subprocess.run([sys.executable, "-c", "import torch"], capture_output=True, check=False).returncode == 0
+    )
+    sections = {
+        gpu: has_gpu,
+        gpu_peers: has_gpu,
+        fallback: has_gpu,
+        pytorch: has_torch,
+        recording: True,
+        analysis: True,
+        wide: True,
+    }
     with tempfile.TemporaryDirectory() as directory:
         os.chdir(directory)
         for section, possible in sections.items():
             if section.__name__ in sys.argv[2:] or not sys.argv[2:]:
-                print(f"== {section.__name__}{'' if possible else ': skipped, it needs a GPU (and PyTorch)'}", flush=True)
+                print(
+                    f"== {section.__name__}{'' if possible else ': skipped, it needs a GPU (and PyTorch)'}", flush=True
+                )
                 clear()
                 if possible:
                     section()

@@ -28,7 +28,7 @@ struct worker {
 
 SITE void pair(struct worker *worker) {
     CUdeviceptr *block = &worker->blocks[worker->count++ % live];
-    size_t bytes = 256 << next_random(&worker->seed) % 4;
+    size_t bytes = UINT64_C(256) << next_random(&worker->seed) % 4;
     if (!worker->measured_depth)
         worker->measured_depth = backtrace((void *[512]){0}, 512);
     if (kind == SYNCHRONOUS) {

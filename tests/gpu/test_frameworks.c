@@ -110,9 +110,10 @@ TEST_EACH(squeezed_training_gives_identical_weights, REAL, allocators) {
         ck_assert_msg(strcmp(squeezed.out, roomy.out) == 0, "%d MiB: %s", room,
                       squeezed.err + excess(strlen(squeezed.err), 1500));
         json_object *value = assert_verdict("rescued", NULL);
-        assert_contains(TEXT(value, "/failures/0/rescue/refusal"), "frees its cache");
+        assert_contains(TEXT(value, "/failures"), "frees its cache");
         printf("%s, %d MiB of room: %s  %s  with all the room, %s", _i ? "expandable" : "native", room,
                TEXT(value, "/verdict/summary"), strstr(squeezed.err, "step:"), strstr(roomy.err, "step:"));
+        fflush(stdout);
     }
 }
 

@@ -24,10 +24,11 @@ def leave_room(room_bytes):
     assert driver.cuMemAlloc_v2(ctypes.byref(ballast), ctypes.c_size_t(free.value - room_bytes)) == 0
 
 
-def network(width, layers):
+def network(width, layers, activation="ReLU"):
     from torch import nn
 
-    return nn.Sequential(*[part for _ in range(layers) for part in (nn.Linear(width, width), nn.ReLU())]).cuda()
+    parts = [part for _ in range(layers) for part in (nn.Linear(width, width), getattr(nn, activation)())]
+    return nn.Sequential(*parts).cuda()
 
 
 def fit(model, batches):
@@ -108,7 +109,7 @@ def torch_rank():
 
 
 def torch_squeezed():
-    """Needs 7.3 GiB, and has the MiB that the second argument says. Prints its weights, and its step's time to stderr."""
+    """Needs about 7 GiB, and has the MiB that the argument says. Prints its weights, and a step's time to stderr."""
     import time
 
     import torch
@@ -117,7 +118,7 @@ def torch_squeezed():
     torch.cuda.mem_get_info()
     if len(sys.argv) > 2:
         leave_room(int(sys.argv[2]) * MIB)
-    model, batch = network(4096, 8), torch.randn(16384, 4096, device="cuda")
+    model, batch = network(4096, 8, "GELU"), torch.randn(16384, 4096, device="cuda")
     optimizer = torch.optim.AdamW(model.parameters())
     for _ in range(3):
         start = time.perf_counter()

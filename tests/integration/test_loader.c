@@ -120,7 +120,7 @@ static const char *const runtime_builds[] = {"echo \"libcudart.so.$v { global: c
 TEST_EACH(each_caller_gets_the_runtime_that_it_was_linked_with, SIMULATED, runtime_builds) {
     build_host();
     must("for v in 12 13; do %s >map; " LIBRARY " -DMAJOR=$v -Wl,-soname,libcudart.so.$v,--version-script=map -o "
-                                                "libcudart.so.$v $FIXTURES/runtime.c $DRIVER && " LIBRARY
+         "libcudart.so.$v $FIXTURES/runtime.c $DRIVER && " LIBRARY
          " -DUSER -o user$v.so $FIXTURES/runtime.c -L. -l:libcudart.so.$v -Wl,-rpath,$PWD || exit; done",
          runtime_builds[_i]);
     ck_assert_str_eq(must("$RECORD ./host ./user12.so ./user13.so"),

@@ -188,7 +188,7 @@ TEST(a_retry_loop_is_counted_whole_and_snapshotted_sparingly, SIMULATED) {
     shell("$RECORD $PROGRAMS/shortages hopeless_retries 20000");
     json_object *value = assert_verdict("working-set-too-large", NULL);
     ck_assert_uint_eq(NUMBER(value, "/processes/0/failures"), 20000);
-    ck_assert_uint_lt(strtoull(must("cat *.cudaspy | wc -c"), NULL, 10), 20000 * 40);
+    ck_assert_uint_lt(strtoull(must("cat *.cudaspy | wc -c"), NULL, 10), 800000);
 }
 
 TEST(gpus_lists_holders_without_making_a_context, EITHER) {

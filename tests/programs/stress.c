@@ -133,7 +133,7 @@ SITE void brief_peak(size_t bytes) {
  * Prints its peak resident memory in KiB. */
 SITE void long_run(void) {
     use_device(0);
-    uint64_t pairs = argument(0, 0), live = argument(1, 0), interval = pairs / 500;
+    uint64_t pairs = argument(0, 0), live = max_of(argument(1, 0), 1), interval = pairs / 500;
     CUdeviceptr *blocks = calloc(live, sizeof *blocks), block;
     size_t leak_bytes = whole_pages(free_memory() / 520);
     brief_peak(whole_pages(free_memory()) - GPU_PAGE_BYTES);

@@ -201,7 +201,7 @@ API(cuDevicePrimaryCtxRelease, _v2, 11000, NEEDS_INIT, (CUdevice device), ON_DEV
 API(cuDevicePrimaryCtxReset, , 7000, NEEDS_INIT, (CUdevice device), ON_DEVICE(deactivate(&primaries[device])))
 API(cuDevicePrimaryCtxReset, _v2, 11000, NEEDS_INIT, (CUdevice device), ON_DEVICE(deactivate(&primaries[device])))
 API(cuDevicePrimaryCtxGetState, , 7000, NEEDS_INIT, (CUdevice device, unsigned *flags, int *active),
-    ON_DEVICE((ANSWER(flags, 0), ANSWER(active, primaries[device].active))))
+    ON_DEVICE(((void)ANSWER(flags, 0), ANSWER(active, primaries[device].active))))
 API(cuModuleLoad, , 2000, NEEDS_CONTEXT, (CUmodule * out, const char *path), load_module(out, ""))
 API(cuModuleLoadData, , 2000, NEEDS_CONTEXT, (CUmodule * out, const char *image), load_module(out, image))
 API(cuModuleLoadDataEx, , 2010, NEEDS_CONTEXT,

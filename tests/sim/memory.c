@@ -141,7 +141,8 @@ static CUresult pointer_attributes(unsigned count, const CUpointer_attribute *na
 
 static CUresult address_range(CUdeviceptr *base, size_t *bytes, CUdeviceptr address) {
     const struct range *range = range_holding(address);
-    return range ? (ANSWER(base, range->address), ANSWER(bytes, range->bytes), CUDA_SUCCESS) : CUDA_ERROR_NOT_FOUND;
+    return range ? ((void)ANSWER(base, range->address), (void)ANSWER(bytes, range->bytes), CUDA_SUCCESS)
+                 : CUDA_ERROR_NOT_FOUND;
 }
 
 /* One block, or a run of mappings that the current device may use. */

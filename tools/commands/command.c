@@ -49,7 +49,8 @@ int command_run(const struct command *command, int count, char **arguments) {
                                                                              : arguments[optind - 1],
                             code == ':' ? "needs a value" : "is not an option", command->name);
         /* A list may be given in parts. */
-        bool adds = parsed.values[index] && optarg && strcmp(command->flags[index].value, "LIST") == 0;
+        const char *kind = command->flags[index].value;
+        bool adds = parsed.values[index] && kind && strcmp(kind, "LIST") == 0;
         parsed.values[index] = adds ? text_format("%s,%s", parsed.values[index], optarg) : optarg ? optarg : "";
     }
     parsed.operands = arguments + optind;

@@ -22,7 +22,7 @@ static void count_gpus(struct job *job, const struct process *process, struct ta
         uint64_t key =
             hash_bytes(hash_bytes(0, process->host, strlen(process->host)), device->uuid, strlen(device->uuid)) | 1;
         struct gpu_number *number = TABLE_PUT(numbers, struct gpu_number, key);
-        if (!number->index) {
+        if (!number->index || !job->gpus.items) {
             ARRAY_ADD(job->gpus, (struct job_gpu){process->host, device});
             number->index = job->gpus.count;
         }
@@ -51,7 +51,7 @@ struct job job_describe(const struct model *model) {
             job.heaviest = process;
         /* A killed process leaves no time of death; an exit does. */
         bool exited_badly_later =
-            process->ended == ENDED_EXIT && process->exit_status != 0 && job.first_failed &&
+            process->ended == ENDED_EXIT && process->exit_status != 0 && judged &&
             process->start_unix_us + process->duration_us >= judged->start_unix_us + judged->judged->time_us;
         if (job.first_failed && process != judged && (process->ended == ENDED_ABRUPT || exited_badly_later))
             ARRAY_ADD(job.died_afterwards, process);

@@ -41,7 +41,8 @@ struct origin {
     uint8_t kind, device, flags, memory;
     const char *call;        /* as the program made it */
     const char *driver_call; /* NULL if it never reached the driver */
-    uint64_t least_bytes, most_bytes;
+    uint64_t first_bytes;
+    bool has_size; /* it has asked for memory */
 };
 
 struct block {

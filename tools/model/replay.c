@@ -4,7 +4,7 @@
 #include "model/moment.h"
 
 enum { SUMMARY_POINTS = 48, DETAILED_POINTS = 2048, STEPS_KEPT = 24, MARKS_MOST = 2000, PHASES_MOST = 4096 };
-enum { FAILURE_HOLDINGS_MOST = 16, PROGRESS_EVERY = 1 << 16 };
+enum { FAILURE_HOLDINGS_MOST = 16, BATCH_RECORDS = 32 };
 /* Slots of the live set that failures other than the judged one may scan, in all. */
 #define SCAN_BUDGET (UINT64_C(1) << 24)
 /* How far apart two threads' calls can be in the log and yet have overlapped in the driver. */
@@ -20,7 +20,7 @@ struct phase_number {
 struct replay {
     struct state state;
     enum model_depth depth;
-    uint64_t ordinal, slice_us, slice_end_us, scan_budget;
+    uint64_t ordinal, slice_us, slice_end_us, witness_us, scan_budget;
     size_t slice, next_failure;
     struct failure *last_failure, *last_scanned;
     uint64_t scanned_revision;
@@ -37,7 +37,7 @@ static enum memory_class followed(const struct device *device) {
     return device->has_tensors ? TENSOR_MEMORY : DEVICE_MEMORY;
 }
 
-static void set_point(struct replay *replay, struct device *device, struct point *point) {
+static __attribute__((noinline)) void set_point(struct replay *replay, struct device *device, struct point *point) {
     const struct device_state *now = state_device(&replay->state, device->number);
     uint64_t *series_bytes = point->series_bytes;
     *point = (struct point){true,
@@ -52,7 +52,7 @@ static void set_point(struct replay *replay, struct device *device, struct point
 }
 
 /* Each slice starts from the state that the last one ended in. */
-static void enter_slice(struct replay *replay) {
+static __attribute__((noinline)) void enter_slice(struct replay *replay) {
     size_t slice = (size_t)(replay->state.time_us / replay->slice_us);
     EACH_DEVICE(replay->state.process, device)
     for (size_t at = replay->slice + 1; at <= slice && at < device->timeline.count; at++)
@@ -252,7 +252,7 @@ static void on_phase(struct replay *replay, const struct cudaspy_record *record)
     }
 }
 
-static void on_other(struct replay *replay, const struct cudaspy_record *record) {
+static __attribute__((noinline)) void on_other(struct replay *replay, const struct cudaspy_record *record) {
     struct state *state = &replay->state;
     struct device *const *devices = state->process->devices;
     switch (record->type) {
@@ -319,7 +319,7 @@ static void clear_results(struct process *process, size_t points) {
     }
 }
 
-static void finish(struct replay *replay) {
+static __attribute__((noinline)) void finish(struct replay *replay) {
     struct state *state = &replay->state;
     state->time_us = state->process->duration_us;
     enter_slice(replay);
@@ -335,44 +335,73 @@ static void finish(struct replay *replay) {
     TABLE_CLEAR(&replay->phase_numbers, struct phase_number);
 }
 
-static void bear_witness(struct replay *replay) {
+static __attribute__((noinline)) void bear_witness(struct replay *replay) {
     EACH_DEVICE(replay->state.process, device)
     device->witness = moment_take(&replay->state, device->number, MOMENT_HISTORY);
 }
 
-void replay_process(struct process *process, enum model_depth depth, uint64_t witness_unix_us) {
+static inline bool is_block(const struct cudaspy_record *record) {
+    return record->type - CUDASPY_ALLOC <= CUDASPY_UNFREE - CUDASPY_ALLOC;
+}
+
+/* Decoding ahead lets each block's place in the live set be fetched before it is needed. Any other record ends the
+ * batch, because its texts last only until the next is read. */
+static inline size_t read_batch(struct replay *replay, struct stream *stream, struct cudaspy_record *batch) {
+    const struct process *process = replay->state.process;
+    size_t count = 0, most = min_of(BATCH_RECORDS, process->record_count - replay->ordinal);
+    while (count < most && stream_next(stream, &batch[count]) && is_block(&batch[count++])) {
+        struct cudaspy_alloc *block = &batch[count - 1].alloc;
+        TABLE_PREFETCH(&replay->state.blocks, struct block,
+                       cudaspy_block_key(process->origins.items[block->origin].kind, block->address));
+        /* The survey did not read these. */
+        block->bytes = min_of(block->bytes, ABSURD_BYTES);
+        block->absent_bytes = min_of(block->absent_bytes, block->bytes);
+    }
+    return count;
+}
+
+static inline void play(struct replay *replay, const struct cudaspy_record *record) {
+    if (record->time_us > replay->witness_us) {
+        bear_witness(replay);
+        replay->witness_us = UINT64_MAX;
+    }
+    replay->state.time_us = record->time_us;
+    if (record->time_us >= replay->slice_end_us)
+        enter_slice(replay);
+    if (record->type == CUDASPY_FREE)
+        on_free(replay, record);
+    else if (is_block(record))
+        on_alloc(replay, record);
+    else
+        on_other(replay, record);
+}
+
+__attribute__((flatten)) void replay_process(struct process *process, enum model_depth depth,
+                                             uint64_t witness_unix_us) {
     static struct stream stream;
     size_t points = depth == MODEL_DETAILED ? DETAILED_POINTS : SUMMARY_POINTS;
     struct replay replay = {
         .state = {process}, .depth = depth, .slice_us = process->duration_us / points + 1, .scan_budget = SCAN_BUDGET};
     replay.slice_end_us = replay.slice_us;
     clear_results(process, points);
-    uint64_t witness_us =
+    replay.witness_us =
         witness_unix_us > process->start_unix_us ? witness_unix_us - process->start_unix_us : UINT64_MAX;
 
     log_rewind(process->log, &stream);
     uint64_t reported_offset = stream_offset(&stream);
-    for (struct cudaspy_record record; replay.ordinal < process->record_count && stream_next(&stream, &record);
-         replay.ordinal++) {
-        if (record.time_us > witness_us) {
-            bear_witness(&replay);
-            witness_us = UINT64_MAX;
-        }
-        replay.state.time_us = record.time_us;
-        if (record.time_us >= replay.slice_end_us)
-            enter_slice(&replay);
-        if (record.type == CUDASPY_ALLOC || record.type == CUDASPY_UNFREE)
-            on_alloc(&replay, &record);
-        else if (record.type == CUDASPY_FREE)
-            on_free(&replay, &record);
-        else
-            on_other(&replay, &record);
-        if (replay.ordinal % PROGRESS_EVERY == 0) {
+    while (replay.ordinal < process->record_count) {
+        static struct cudaspy_record batch[BATCH_RECORDS];
+        size_t count = read_batch(&replay, &stream, batch);
+        for (size_t index = 0; index < count; index++, replay.ordinal++)
+            play(&replay, &batch[index]);
+        if (count == 0)
+            break;
+        if (stream_offset(&stream) - reported_offset > PROGRESS_STEP_BYTES) {
             progress_advance(stream_offset(&stream) - reported_offset);
             reported_offset = stream_offset(&stream);
         }
     }
-    if (witness_us != UINT64_MAX)
+    if (replay.witness_us != UINT64_MAX)
         bear_witness(&replay);
     finish(&replay);
 }

@@ -18,8 +18,8 @@ share_list moment_shares(const struct process *process, const struct moment *mom
         if (!site_is_shown(&process->sites.items[origin->site], moment->device))
             continue;
         struct place *place = TABLE_PUT(&places, struct place, origin->stack + UINT64_C(1));
-        if (!place->number) {
-            ARRAY_ADD(shares, (struct share){origin->stack});
+        if (!place->number || !shares.items) {
+            ARRAY_ADD(shares, (struct share){origin->stack, &process->sites.items[origin->site]});
             place->number = shares.count;
         }
         shares.items[place->number - 1].bytes += block->bytes;
@@ -27,7 +27,7 @@ share_list moment_shares(const struct process *process, const struct moment *mom
     }
     ARRAY_EACH (moment->holdings, holding)
         if (!moment->blocks.count && site_is_shown(holding->site, moment->device))
-            ARRAY_ADD(shares, (struct share){holding->stack, holding->bytes, holding->blocks});
+            ARRAY_ADD(shares, (struct share){holding->stack, holding->site, holding->bytes, holding->blocks});
     ARRAY_SORT(shares, by_bytes);
     TABLE_CLEAR(&places, struct place);
     return shares;

@@ -6,6 +6,7 @@
 
 struct share {
     unsigned stack;
+    const struct site *site;
     uint64_t bytes, blocks;
 };
 

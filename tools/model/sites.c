@@ -61,7 +61,7 @@ static void compare_unnamed(const struct process *process, struct usage_of_frame
 static void study(const struct process *process, const struct origin *origin, struct table *usages) {
     struct stack_walk walk = stack_walk(process, origin->stack);
     const struct frame *frame = best_frame(&walk);
-    if (!frame || origin->least_bytes > origin->most_bytes || (frame->function && !(frame->traits & TRAIT_THIN)))
+    if (!frame || !origin->has_size || (frame->function && !(frame->traits & TRAIT_THIN)))
         return;
     struct usage_of_frame *usage = TABLE_PUT(usages, struct usage_of_frame, frame_key(frame));
     const struct frame *caller = stack_next(&walk);
@@ -69,10 +69,10 @@ static void study(const struct process *process, const struct origin *origin, st
         compare_unnamed(process, usage, origin->stack);
     if (!usage->first_caller) {
         usage->first_caller = caller;
-        usage->first_bytes = origin->most_bytes;
+        usage->first_bytes = origin->first_bytes;
     }
     usage->sizes_differ_by_caller |=
-        frame_key(caller) != frame_key(usage->first_caller) && origin->most_bytes != usage->first_bytes;
+        frame_key(caller) != frame_key(usage->first_caller) && origin->first_bytes != usage->first_bytes;
 }
 
 /* Named like an allocator, or small and doing the bidding of several callers. */
@@ -160,7 +160,7 @@ void sites_name(struct process *process) {
     ARRAY_ADD(process->sites, (struct site){.label = "unknown"});
     ARRAY_EACH (process->origins, origin) {
         /* A free has no stack, and is counted at its block's site. */
-        if (!origin->stack && origin->least_bytes > origin->most_bytes)
+        if (!origin->stack && !origin->has_size)
             continue;
         const char *runtime_call =
             origin->call == origin->driver_call ? stack_runtime_call(process, origin->stack) : NULL;

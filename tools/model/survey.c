@@ -2,7 +2,7 @@
 
 #include "base/progress.h"
 
-enum { NODES_MOST = 1 << 26, HOLDERS_MOST = 1024, SETTINGS_MOST = 256, PROGRESS_EVERY = 1 << 16 };
+enum { NODES_MOST = 1 << 26, HOLDERS_MOST = 1024, SETTINGS_MOST = 256 };
 
 struct survey {
     struct process *process;
@@ -60,7 +60,7 @@ static bool add_origin(struct survey *survey, const struct cudaspy_origin *origi
               (struct origin){(unsigned)origin->stack, 0, (uint8_t)origin->kind, (uint8_t)origin->device,
                               (uint8_t)origin->flags, (uint8_t)memory_of(origin->kind),
                               origin->via.length ? shared_name(survey, origin->via) : call,
-                              is_driver_call ? call : NULL, UINT64_MAX, 0});
+                              is_driver_call ? call : NULL});
     return true;
 }
 
@@ -161,6 +161,11 @@ static bool survey_device(struct survey *survey, const struct cudaspy_record *re
     return record->type != CUDASPY_CARD || survey_snapshot(survey, record);
 }
 
+static void note_size(struct origin *origin, uint64_t bytes) {
+    origin->first_bytes = origin->has_size ? origin->first_bytes : bytes;
+    origin->has_size = true;
+}
+
 /* Records that name an origin first. */
 static inline bool survey_event(struct survey *survey, const struct cudaspy_record *record) {
     if (record->alloc.origin == 0 || record->alloc.origin >= survey->process->origins.count)
@@ -168,16 +173,13 @@ static inline bool survey_event(struct survey *survey, const struct cudaspy_reco
     struct origin *origin = &survey->process->origins.items[record->alloc.origin];
     switch (record->type) {
     case CUDASPY_ALLOC:
-        origin->least_bytes = min_of(origin->least_bytes, record->alloc.bytes);
-        origin->most_bytes = max_of(origin->most_bytes, record->alloc.bytes);
+    case CUDASPY_UNFREE:
+        note_size(origin, record->alloc.bytes);
         if (survey->process->failures.count)
             episodes_succeeded(survey->episodes, record, record->alloc.bytes);
-        __attribute__((fallthrough));
-    case CUDASPY_UNFREE:
-        return record->alloc.bytes < ABSURD_BYTES && record->alloc.absent_bytes <= record->alloc.bytes;
+        return true;
     case CUDASPY_FAILURE:
-        origin->least_bytes = min_of(origin->least_bytes, record->failure.bytes);
-        origin->most_bytes = max_of(origin->most_bytes, record->failure.bytes);
+        note_size(origin, record->failure.bytes);
         episodes_failed(survey->episodes, record);
         return true;
     case CUDASPY_CALL:
@@ -226,6 +228,28 @@ static inline bool survey_record(struct survey *survey, const struct cudaspy_rec
     }
 }
 
+/* Most records are blocks from origins whose size is known already, and there is nothing to learn from them until a
+ * failure makes each success matter. */
+static void skim_blocks(struct process *process, struct stream *stream) {
+    const struct origin *origins = process->origins.items;
+    const uint8_t *cursor = stream->cursor;
+    struct codec codec = stream->codec;
+    uint64_t count = 0, origin_count = process->failures.count ? 0 : process->origins.count;
+    for (;; count++) {
+        const uint8_t *next = cursor;
+        struct codec after = codec;
+        bool is_alloc = false;
+        uint64_t origin = codec_skim_block(&after, &next, stream->limit, &is_alloc);
+        if (origin == 0 || origin >= origin_count || (is_alloc & !origins[origin].has_size))
+            break;
+        cursor = next;
+        codec = after;
+    }
+    stream->cursor = cursor;
+    stream->codec = codec;
+    process->record_count += count;
+}
+
 static void note_losses(struct process *process, const struct stream *stream, uint64_t good_offset, bool invalid) {
     const struct log *log = process->log;
     process->damaged = invalid || stream->stopped_by == CODEC_DAMAGED;
@@ -252,12 +276,14 @@ void survey_process(struct process *process, struct symbols *symbols, struct epi
 
     log_rewind(process->log, &stream);
     uint64_t good_offset = stream_offset(&stream), reported_offset = good_offset;
-    struct cudaspy_record record;
     bool valid = true;
-    while (stream_next(&stream, &record) && (valid = survey_record(&survey, &record))) {
+    for (struct cudaspy_record record;; process->record_count++) {
+        skim_blocks(process, &stream);
         good_offset = stream_offset(&stream);
-        process->duration_us = record.time_us;
-        if (++process->record_count % PROGRESS_EVERY == 0) {
+        process->duration_us = stream.codec.time_us;
+        if (!stream_next(&stream, &record) || !(valid = survey_record(&survey, &record)))
+            break;
+        if (good_offset - reported_offset > PROGRESS_STEP_BYTES) {
             progress_advance(good_offset - reported_offset);
             reported_offset = good_offset;
         }

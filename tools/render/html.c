@@ -58,7 +58,7 @@ static json_object *add_numbers(json_object *parent, const uint64_t *numbers, si
 
 #define ADD_NUMBERS(parent, ...) add_numbers((parent), (uint64_t[]){__VA_ARGS__}, COUNT_OF(((uint64_t[]){__VA_ARGS__})))
 
-/* [bytes, blocks, frames from the innermost]. A frame is twice its name's number, plus 1 if it is a library's. */
+/* [bytes, blocks, site, frames from the innermost]. A frame is twice its name's number, plus 1 if it is a library's. */
 static void add_stacks(struct page *page, json_object *stacks, const struct process *process,
                        const struct moment *moment) {
     share_list shares = moment_shares(process, moment);
@@ -69,14 +69,14 @@ static void add_stacks(struct page *page, json_object *stacks, const struct proc
             rest.blocks += share->blocks;
             continue;
         }
-        json_object *item = ADD_NUMBERS(stacks, share->bytes, share->blocks);
+        json_object *item = ADD_NUMBERS(stacks, share->bytes, share->blocks, name_number(page, share->site->label));
         struct stack_walk walk = stack_walk(process, share->stack);
         for (const struct frame *frame; (frame = stack_next(&walk)) != NULL;)
             if (frame->role != ROLE_SYSTEM)
                 json_add_number(item, NULL, frame_number(page, frame) * 2 + (frame->role != ROLE_USER));
     }
     if (rest.blocks)
-        ADD_NUMBERS(stacks, rest.bytes, rest.blocks, name_number(page, "smaller stacks") * 2);
+        ADD_NUMBERS(stacks, rest.bytes, rest.blocks, name_number(page, "smaller stacks"));
 }
 
 static int by_waste(const void *left, const void *right) {

@@ -4,7 +4,15 @@
 #include "diagnose/job.h"
 #include "model/stack.h"
 
-enum { INDENT = 9, FRAMES_SHOWN = 8, ROWS_SHOWN = 10, FAILURES_SHOWN = 6, PROCESSES_DETAILED = 4, JOB_ROWS = 16 };
+enum {
+    INDENT = 9,
+    FRAMES_SHOWN = 8,
+    ROWS_SHOWN = 10,
+    FAILURES_SHOWN = 6,
+    PHASES_SHOWN = 20,
+    PROCESSES_DETAILED = 4,
+    JOB_ROWS = 16
+};
 
 static void heading(const struct screen *screen, const char *text) {
     fputc('\n', screen->out);
@@ -253,7 +261,7 @@ static void print_process(const struct screen *screen, const struct process *pro
     if (process->phases.count)
         heading(screen, "  Peak of each phase");
     for (const struct phase *phase = process->phases.items;
-         phase && phase < process->phases.items + min_of(process->phases.count, 2 * ROWS_SHOWN); phase++)
+         phase && phase < process->phases.items + min_of(process->phases.count, PHASES_SHOWN); phase++)
         fprintf(screen->out, "  %s %9s  %s%s\n", screen_fit(phase->name, 30), SIZE_TEXT(phase->peak_bytes),
                 text_count(phase->visits, "time"),
                 phase->peak_tensor_bytes ? text_format(", %s in tensors", SIZE_TEXT(phase->peak_tensor_bytes)) : "");

@@ -156,7 +156,9 @@ static void resolve_all(struct module *module, Dwfl_Module *opened) {
         ARRAY_ADD(lookup.wanted, (struct wanted){(*location)->offset - 1, *location});
     ARRAY_SORT(lookup.wanted, by_address);
     read_symbols(opened, &lookup);
-    read_debug_information(opened, &lookup);
+    /* It is at the bottom of every stack, nobody needs its lines, and unpacking them takes longer than most reports. */
+    if (!text_starts(module->name, "libc.so"))
+        read_debug_information(opened, &lookup);
     ARRAY_EACH (lookup.wanted, wanted) {
         if (wanted->location->frames.count == 0)
             ARRAY_ADD(wanted->location->frames, (struct frame){demangle(wanted->symbol)});

@@ -2,7 +2,13 @@
 #include "diagnose/rule.h"
 
 /* With frees between its blocks a site is plainly in a loop; with only launches between them it may be loading. */
-enum { CYCLES_LEAST = 4, CYCLES_SURE = 8, LAUNCH_CYCLES_LEAST = 6, DEEPER_THAN_ANY_NETWORK = 2000 };
+enum {
+    CYCLES_LEAST = 4,
+    CYCLES_SURE = 8,
+    LAUNCH_CYCLES_LEAST = 6,
+    TENSOR_LAUNCH_CYCLES_LEAST = 18,
+    DEEPER_THAN_ANY_NETWORK = 2000
+};
 
 enum leak_evidence { NO_LEAK, LIKELY_LEAK, SURE_LEAK };
 
@@ -22,7 +28,7 @@ static enum leak_evidence weigh(const struct moment *moment, const struct holdin
     if (cycles_of(holding) >= CYCLES_LEAST)
         return cycles_of(holding) >= CYCLES_SURE ? SURE_LEAK : LIKELY_LEAK;
     bool may_be_layers = site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD) ||
-                         (site->memory == TENSOR_MEMORY && holding->kept_cycles < 3 * LAUNCH_CYCLES_LEAST);
+                         (site->memory == TENSOR_MEMORY && holding->kept_cycles < TENSOR_LAUNCH_CYCLES_LEAST);
     return !may_be_layers && holding->kept_cycles >= LAUNCH_CYCLES_LEAST ? LIKELY_LEAK : NO_LEAK;
 }
 

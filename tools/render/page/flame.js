@@ -1,14 +1,14 @@
 // What was live, by stack, with callers on top.
 
 const flame = (() => {
-  const [ROW_PIXELS, LEAST_SHARE] = [24, 0.004];
+  const [ROW_PIXELS, LEAST_SHARE, LABELLED_SHARE] = [24, 0.004, 0.03];
 
   function buildTree() {
     const root = { label: 'everything', bytes: 0, blocks: 0, children: new Map(), parent: null };
-    for (const [bytes, blocks, ...frames] of state.moment.stacks) {
-      const own = frames.filter((frame) => frame % 2 === 0);
+    for (const [bytes, blocks, site, ...frames] of state.moment.stacks) {
+      const wanted = frames.filter((frame) => byId('libraries').checked || frame % 2 === 0);
       let node = root;
-      for (const frame of [null, ...(byId('libraries').checked || !own.length ? frames : own).reverse()]) {
+      for (const frame of [null, ...(wanted.length ? wanted.reverse() : [site * 2])]) {
         if (frame !== null && !node.children.has(frame)) {
           node.children.set(frame, { label: data.names[frame >> 1], bytes: 0, blocks: 0, children: new Map(), parent: node });
         }
@@ -24,7 +24,8 @@ const flame = (() => {
     const text = `${node.label}: ${sizeText(node.bytes)} in ${node.blocks} block${node.blocks === 1 ? '' : 's'}`;
     const colour = siteColour(node.label);
     const tint = colour === NEUTRAL ? '' : `background: ${colour}88`;
-    const button = element('button', { type: 'button', style: `top: ${row * ROW_PIXELS}px; left: ${left * 100}%; width: ${width * 100}%; ${tint}` }, text);
+    const button = element('button', { type: 'button', style: `top: ${row * ROW_PIXELS}px; left: ${left * 100}%; width: ${width * 100}%; ${tint}` }, width > LABELLED_SHARE ? text : '');
+    button.setAttribute('aria-label', text);
     button.addEventListener('click', () => draw(node).focus());
     button.addEventListener('pointermove', (event) => showTip(event, text));
     button.addEventListener('pointerleave', hideTip);

@@ -30,7 +30,7 @@ const map = (() => {
     }
     canvas.style.height = `${cells.length ? cells[cells.length - 1].y + TILE_PIXELS + 2 : 0}px`;
     byId('map-about').textContent =
-      `${count < state.moment.spanCount ? `${count} of ` : ''}${state.moment.spanCount} ${state.moment.name}, the most wasteful first. ` +
+      `${count < state.moment.spanCount ? `${count} of ` : ''}${state.moment.spanCount} runs of pages and segments ${state.moment.name}, the most wasteful first. ` +
       'Hatched space is idle, and cannot go back to the driver while a block beside it is live.';
   }
 
