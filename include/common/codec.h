@@ -209,7 +209,8 @@ CODEC_INLINE enum codec_status codec_decode(struct codec *codec, const uint8_t *
     default:
         break;
     }
-    if (in > end)
+    /* A record that codec_skim_block would pass must pass here too. */
+    if (in > end && record->type != CUDASPY_ALLOC && record->type != CUDASPY_FREE)
         return CODEC_DAMAGED;
     *cursor = end;
     return CODEC_DECODED;

@@ -22,6 +22,7 @@ enum {
     CUDASPY_TEXT_MAX = 4095,
     CUDASPY_STACK_MAX = 512, /* frames */
     CUDASPY_MARK_MAX = 63,
+    CUDASPY_LAUNCHES_A_CYCLE = 16,
     CUDASPY_NO_DEVICE = 127, /* host memory, or a call made before any device was chosen; ordinals are below it */
 };
 
@@ -161,8 +162,8 @@ enum cudaspy_fallback { CUDASPY_NO_FALLBACK, CUDASPY_WAIT, CUDASPY_SHRINK, CUDAS
     R(16, POOL, pool, NUMBER(device) NUMBER(pool) SIZE(reserved_bytes) SIZE(release_threshold)) \
     /* Loading code, a kernel's first launch or a new limit took `bytes` (signed) without an allocation call. */ \
     R(17, CODE, code, NUMBER(origin) SIZE(bytes) SIZE(stack_bytes) TEXT(kernel)) \
-    /* What the program did since its last allocation, which is how cycles are told from a one-way load. A fold \
-     * adds how many cycles it dropped, and how many of those had a free. */ \
+    /* What the program did since its last allocation, which is how cycles are told from a one-way load. Each \
+     * CUDASPY_LAUNCHES_A_CYCLE launches add a cycle; a fold adds those that it dropped, and how many had a free. */ \
     R(18, WORK, work, NUMBER(flags) NUMBER(cycles) NUMBER(free_cycles)) \
     /* The device's live bytes (or live tensors) are at a new high, and are about to fall. */ \
     R(19, PEAK, peak, NUMBER(device) NUMBER(of_tensors) SIZE(bytes)) \

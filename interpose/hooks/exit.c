@@ -20,3 +20,9 @@ void hooked_exit(int status) {
     next_exit(status);
     __builtin_unreachable();
 }
+
+EXPORTED void hooked_standard_exit(int status) __asm__("_Exit") __attribute__((noreturn));
+
+void hooked_standard_exit(int status) {
+    hooked_exit(status);
+}

@@ -13,7 +13,18 @@ static struct {
     bool freed_since_allocation;
 } state;
 
-static _Atomic enum { IDLE, LAUNCHED, WATCHED } launches;
+/* Since they were last logged. Threads may lose each other's counts, which is cheaper than an atomic addition. */
+static _Atomic uint64_t launches, launches_to_log;
+enum { SUSTAINED_LAUNCHES = 4 * CUDASPY_LAUNCHES_A_CYCLE };
+
+static __attribute__((noinline)) void log_launches(void) {
+    uint64_t count = atomic_load_explicit(&launches, memory_order_relaxed);
+    atomic_store_explicit(&launches, 0, memory_order_relaxed);
+    /* After a free, the next allocation starts a cycle anyway. */
+    if (count >= CUDASPY_LAUNCHES_A_CYCLE || (count > 0 && (!state.freed_since_allocation || launches_to_log)))
+        log_write(
+            &(struct cudaspy_record){CUDASPY_WORK, .work = {CUDASPY_WORK_LAUNCHED, count / CUDASPY_LAUNCHES_A_CYCLE}});
+}
 
 static struct level *level_of(const struct block *block) {
     bool tensor = block->kind == CUDASPY_KIND_TENSOR;
@@ -52,11 +63,8 @@ static inline uint64_t begin(const struct block *block, enum cudaspy_record_type
         return 0;
     }
     *entry = *block;
-    if (atomic_load_explicit(&launches, memory_order_relaxed) == LAUNCHED) {
-        atomic_store_explicit(&launches, IDLE, memory_order_relaxed);
-        if (!state.freed_since_allocation)
-            log_write(&(struct cudaspy_record){CUDASPY_WORK, .work = {CUDASPY_WORK_LAUNCHED}});
-    }
+    if (atomic_load_explicit(&launches, memory_order_relaxed))
+        log_launches();
     struct level *level = level_of(block);
     if (level)
         level->live_bytes += block->bytes;
@@ -112,13 +120,21 @@ void blocks_remove_context(const struct origin *origin, const void *context) {
 }
 
 void blocks_note_launch(void) {
-    if (atomic_load_explicit(&launches, memory_order_relaxed) != LAUNCHED &&
-        atomic_exchange_explicit(&launches, LAUNCHED, memory_order_relaxed) == WATCHED)
-        record_write(&(struct cudaspy_record){CUDASPY_WORK, .work = {CUDASPY_WORK_LAUNCHED}});
+    uint64_t count = atomic_load_explicit(&launches, memory_order_relaxed) + 1;
+    atomic_store_explicit(&launches, count, memory_order_relaxed);
+    if (count != atomic_load_explicit(&launches_to_log, memory_order_relaxed))
+        return;
+    record_lock();
+    log_launches();
+    launches_to_log = count == 1 ? SUSTAINED_LAUNCHES : 0;
+    record_unlock();
 }
 
 void blocks_watch_launches(void) {
-    launches = WATCHED;
+    record_lock();
+    log_launches();
+    launches_to_log = 1;
+    record_unlock();
 }
 
 uint64_t blocks_revision(void) {

@@ -28,10 +28,11 @@ void blocks_restore(const struct block *removed);
 
 void blocks_remove_context(const struct origin *origin, const void *context);
 
-/* A kernel was launched: the next allocation starts a new cycle. Lock-free, except the first time after a failure. */
+/* A kernel was launched: the next allocation starts a new cycle. Lock-free, except twice after a failure. */
 void blocks_note_launch(void);
 
-/* Logs the next launch at once, as the program may allocate no more. */
+/* Call before logging a failure. The next launch, and a sustained run of them, are then logged at once, as the program
+ * may allocate no more. */
 void blocks_watch_launches(void);
 
 /* Changes whenever a block starts or ends. */

@@ -35,20 +35,40 @@ static bool is_on_network(int descriptor) {
     return false;
 }
 
-static bool is_ours(const struct log_file *file, int descriptor) {
-    struct stat status;
-    return fstat(descriptor, &status) == 0 && status.st_dev == file->device && status.st_ino == file->inode &&
-           (uint64_t)status.st_size >= file->end_offset;
+static bool is_ours(const struct log_file *file, int descriptor, struct stat *status) {
+    return fstat(descriptor, status) == 0 && status->st_dev == file->device && status->st_ino == file->inode;
 }
 
-int file_reopen(const struct log_file *file) {
-    int descriptor = open(file->path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor >= 0 && !is_ours(file, descriptor)) {
+/* Out of the way of the low numbers that a program expects its own files to get. */
+static void keep_descriptor(struct log_file *file, int descriptor) {
+    flock(descriptor, LOCK_EX | LOCK_NB);
+    file->descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR);
+    if (file->descriptor < 0)
+        file->descriptor = descriptor;
+    else
         close(descriptor);
-        errno = ESTALE;
-        return -1;
+}
+
+void file_close_descriptor(struct log_file *file) {
+    if (file->header && is_ours(file, file->descriptor, &(struct stat){0}))
+        close(file->descriptor);
+    file->descriptor = -1;
+}
+
+int file_check(struct log_file *file) {
+    struct stat status;
+    /* The program may have closed our descriptor, and opened a file of its own under that number. */
+    if (!is_ours(file, file->descriptor, &status)) {
+        int descriptor = open(file->path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+        if (descriptor < 0)
+            return errno;
+        if (!is_ours(file, descriptor, &status)) {
+            close(descriptor);
+            return ESTALE;
+        }
+        keep_descriptor(file, descriptor);
     }
-    return descriptor;
+    return status.st_nlink == 0 || (uint64_t)status.st_size < file->end_offset ? ESTALE : 0;
 }
 
 int file_write_at(int descriptor, const void *data, size_t length, uint64_t offset) {
@@ -74,7 +94,6 @@ static bool adopt_mapped(struct log_file *file, int descriptor) {
     fault_guard(range, page_bytes() + WINDOW_BYTES);
     file->header = (struct cudaspy_header *)(void *)range;
     file->window = range + page_bytes();
-    close(descriptor);
     return true;
 }
 
@@ -82,24 +101,17 @@ int file_adopt(struct log_file *file, int descriptor, struct cudaspy_header head
     struct stat status;
     if (fstat(descriptor, &status) != 0)
         return errno;
-    if (file->header && !file->window && is_ours(file, file->descriptor))
-        close(file->descriptor);
+    file_close_descriptor(file);
     file->device = status.st_dev;
     file->inode = status.st_ino;
     file->allocated_bytes = file->end_offset = header.end_offset;
-    flock(descriptor, LOCK_EX | LOCK_NB);
-    if (!(header.features & CUDASPY_APPENDED) && adopt_mapped(file, descriptor))
+    keep_descriptor(file, descriptor);
+    if (!(header.features & CUDASPY_APPENDED) && adopt_mapped(file, file->descriptor))
         return 0;
     file->window = NULL;
     file->unmapped_header = header;
     file->unmapped_header.features |= CUDASPY_APPENDED;
     file->header = &file->unmapped_header;
-    /* Out of the way of the low numbers that a program expects its own files to get. */
-    file->descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR);
-    if (file->descriptor < 0)
-        file->descriptor = descriptor;
-    else
-        close(descriptor);
     return file_write_at(file->descriptor, file->header, sizeof header, 0);
 }
 
@@ -165,9 +177,8 @@ static int extend(struct log_file *file, int descriptor, uint64_t needed_end) {
 static __attribute__((noinline)) int make_room(struct log_file *file, uint64_t needed_end) {
     struct shield shield;
     shield_raise(&shield);
-    int descriptor = file_reopen(file), error = descriptor < 0 ? errno : extend(file, descriptor, needed_end);
-    if (descriptor >= 0)
-        close(descriptor);
+    int error = file_check(file);
+    error = error ? error : extend(file, file->descriptor, needed_end);
     shield_lower(&shield);
     return error;
 }
@@ -176,10 +187,8 @@ static __attribute__((noinline)) int write_unmapped(struct log_file *file, const
                                                     uint64_t offset) {
     struct shield shield;
     shield_raise(&shield);
-    /* The program may have closed our descriptor and opened a file of its own under that number. */
-    if (!is_ours(file, file->descriptor) && (file->descriptor = file_reopen(file)) >= 0)
-        flock(file->descriptor, LOCK_EX | LOCK_NB);
-    int error = file->descriptor < 0 ? errno : file_write_at(file->descriptor, data, length, offset);
+    int error = file_check(file);
+    error = error ? error : file_write_at(file->descriptor, data, length, offset);
     shield_lower(&shield);
     return error;
 }
@@ -204,10 +213,7 @@ void file_store_header(struct log_file *file) {
 }
 
 void file_trim(struct log_file *file) {
-    int descriptor = file->window && !fault_happened() ? file_reopen(file) : -1;
-    if (descriptor < 0)
-        return;
-    if (ftruncate(descriptor, (off_t)file->end_offset) == 0)
+    if (file->window && !fault_happened() && file_check(file) == 0 &&
+        ftruncate(file->descriptor, (off_t)file->end_offset) == 0)
         file->allocated_bytes = file->end_offset;
-    close(descriptor);
 }

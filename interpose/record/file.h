@@ -1,9 +1,9 @@
 /* The log's file: bytes that survive a kill, without ever harming the program. Hold the recorder's lock.
  *
- * On a local file system, records go into a preallocated shared mapping and no descriptor stays open, so the program
- * can close or reuse any. On a network file system, where shared mappings stall or lag, they go through write(2).
- * Either way the file is flocked for as long as the process lives, which is how a reader knows that it is running.
- * Functions that can fail return 0 or an errno value; ESTALE means that the file was replaced or cut short. */
+ * On a local file system, records go into a preallocated shared mapping. On a network file system, where shared
+ * mappings stall or lag, they go through write(2). Either way the file is flocked for as long as the process lives,
+ * which is how a reader knows that it is running. Functions that can fail return 0 or an errno value; ESTALE means that
+ * the file was deleted, replaced or cut short. */
 #ifndef RECORD_FILE_H
 #define RECORD_FILE_H
 
@@ -21,17 +21,19 @@ struct log_file {
     uint64_t window_offset, allocated_bytes, most_bytes;
     dev_t device;
     ino_t inode;
-    int descriptor; /* only when appending */
+    int descriptor; /* the program can close or reuse it: see file_check */
 };
 
 /* Makes `directory` if need be, and in it `stem`.cudaspy or the first free `stem`.N.cudaspy. */
 int file_create(struct log_file *file, const char *directory, const char *stem, uint64_t most_bytes);
 
-/* Carries on in `descriptor`, an open log whose header is `header`, and closes it or takes it over. */
+/* Carries on in `descriptor`, an open log whose header is `header`, and takes it over. */
 int file_adopt(struct log_file *file, int descriptor, struct cudaspy_header header);
 
-/* A new descriptor for the file, or -1 with errno set. */
-int file_reopen(const struct log_file *file);
+/* Call before using `descriptor`. Opens the file again if the program has closed it. */
+int file_check(struct log_file *file);
+
+void file_close_descriptor(struct log_file *file);
 
 int file_write_at(int descriptor, const void *data, size_t length, uint64_t offset);
 

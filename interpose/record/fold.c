@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/file.h>
 
 #include "record/fold_plan.h"
@@ -138,18 +139,24 @@ static int replace(struct rewrite *rewrite, int input, struct log_file *file) {
     return error;
 }
 
+/* The log may have been moved since it was made. */
+static void update_path(struct log_file *file, char *scratch) {
+    char link[40];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file->descriptor);
+    if (realpath(link, scratch))
+        memcpy(file->path, scratch, sizeof file->path);
+}
+
 int fold_log(struct log_file *file, struct codec *codec, uint64_t most_bytes) {
-    int input = file_reopen(file);
-    if (input < 0)
-        return errno;
-    struct rewrite *rewrite = pages_take(sizeof *rewrite);
-    int error = ENOMEM;
-    if (rewrite) {
-        rewrite->most_bytes = most_bytes;
-        error = replace(rewrite, input, file);
+    int error = file_check(file);
+    struct rewrite *rewrite = error ? NULL : pages_take(sizeof *rewrite);
+    if (!rewrite)
+        return error ? error : ENOMEM;
+    rewrite->most_bytes = most_bytes;
+    update_path(file, rewrite->path);
+    error = replace(rewrite, file->descriptor, file);
+    if (!error)
         *codec = rewrite->codec;
-        munmap(rewrite, sizeof *rewrite);
-    }
-    close(input);
+    munmap(rewrite, sizeof *rewrite);
     return error;
 }

@@ -3,7 +3,7 @@
 #include "common/units.h"
 
 enum { FAILURES_KEPT_EACH_END = 64, GRID_STEPS = 16, ALLOCATIONS_KEPT_AFTER_FAILURE = 16, PHASES_MAX = 4096 };
-enum { RECORD_LEAST_BYTES = 4 };
+enum { RECORD_LEAST_BYTES = 4, WORK_KEPT_AFTER_FAILURE = 2 };
 
 /* A record whose fate depends on a later one: a block's start, or the latest of some reading. */
 struct pending {
@@ -27,7 +27,8 @@ struct planner {
     uint64_t peak_ordinals[CUDASPY_NO_DEVICE + 1][2], last_mark_ordinal, failure_count;
     uint64_t ordinal, failures_seen, failures_kept, next_step_us, live_bytes[2];
     uint32_t epoch;
-    bool sparing, after_failure, out_of_memory;
+    unsigned work_to_keep;
+    bool sparing, out_of_memory;
 };
 
 #define INSERT(planner, table, type, key) ((type *)checked((planner), TABLE_INSERT((table), type, (key))))
@@ -162,7 +163,7 @@ static void plan_failure(struct planner *planner, const struct cudaspy_record *r
         thread->failure_kept = kept;
         thread->allocations_to_keep = kept ? ALLOCATIONS_KEPT_AFTER_FAILURE : thread->allocations_to_keep;
     }
-    planner->after_failure = kept;
+    planner->work_to_keep = kept ? WORK_KEPT_AFTER_FAILURE : 0;
     planner->epoch += kept;
     struct fold_origin *origin = TABLE_FIND(&planner->plan->origins, struct fold_origin, record->failure.origin);
     if (kept || !origin)
@@ -239,8 +240,8 @@ static void plan_record(struct planner *planner, const struct cudaspy_record *re
         supersede(planner, record->type, record->pool.device, record->pool.pool);
         break;
     case CUDASPY_WORK:
-        dropped = !planner->after_failure || record->work.cycles;
-        planner->after_failure = false;
+        dropped = planner->work_to_keep == 0;
+        planner->work_to_keep -= !dropped;
         break;
     case CUDASPY_PEAK:
         dropped = *peak_ordinal(planner, &record->peak) != planner->ordinal;

@@ -49,14 +49,18 @@ static void quote_path(void) {
     stpcpy(out, needs_quotes ? "'" : "");
 }
 
+/* The folded log is written beside the full one, and the cap is for both. */
+static uint64_t first_fold_offset(void) {
+    return options.log_max_bytes / 8 * 5;
+}
+
 void log_open(const struct cudaspy_process *process) {
     char stem[160] = "";
     append_name(stem, sizeof stem, process->program);
     append_name(stem, sizeof stem, process->host);
     snprintf(stem + strlen(stem), sizeof stem - strlen(stem), "%" PRIu64, process->pid);
     state.start_us = clock_us(CLOCK_MONOTONIC) - 1;
-    /* The folded log is written beside the full one, and the cap is for both. */
-    state.fold_offset = options.log_max_bytes / 8 * 5;
+    state.fold_offset = first_fold_offset();
     int error = file_create(&state.file, options_directory(), stem, state.fold_offset);
     if (error) {
         note("not recording: cannot write a log in %s: %s; set CUDASPY_DIR to a writable directory",
@@ -86,15 +90,25 @@ static void stop(const char *reason, const char *remedy) {
     note("recording stopped: %s: %s; %s", state.quoted_path, reason, remedy);
 }
 
+static const char *error_text(int error) {
+    return error == ESTALE ? "it was deleted, truncated or replaced" : strerror(error);
+}
+
 static __attribute__((noinline)) void fold(void) {
     struct shield shield;
     shield_raise(&shield);
-    int error = fold_log(&state.file, &state.codec, options.log_max_bytes - state.fold_offset - CODEC_BUFFER_BYTES);
+    int error =
+        fold_log(&state.file, &state.codec, excess(options.log_max_bytes, state.fold_offset + CODEC_BUFFER_BYTES));
     shield_lower(&shield);
+    /* The program may give descriptors or memory back, so a fold that lacks them is put off for a while. */
+    bool passing =
+        (error == EMFILE || error == ENFILE || error == ENOMEM) && state.fold_offset < options.log_max_bytes / 8 * 7;
+    state.file.most_bytes = state.fold_offset =
+        passing ? state.fold_offset + options.log_max_bytes / 64 : first_fold_offset();
     if (error == EFBIG)
         stop("the live blocks and their stacks alone fill it", "raise CUDASPY_LOG_MAX");
-    else if (error)
-        stop(strerror(error), "the program runs on");
+    else if (error && !passing)
+        stop(error_text(error), "the program runs on");
 }
 
 /* Reading the clock costs as much as writing a record. In a burst, one reading serves several records, for as long as
@@ -124,7 +138,7 @@ void log_write(struct cudaspy_record *record) {
         int error = file_append(&state.file, codec_encode(&state.codec, record, state.buffer));
         if (!error)
             return;
-        stop(error == ESTALE ? "it was truncated or replaced" : strerror(error), "the program runs on");
+        stop(error_text(error), "the program runs on");
     }
     log_lose();
 }
@@ -173,10 +187,7 @@ void log_mark_exit(int status) {
 }
 
 void log_forget(void) {
-    struct stat status;
-    if (state.file.header && !state.file.window && fstat(state.file.descriptor, &status) == 0 &&
-        status.st_ino == state.file.inode && status.st_dev == state.file.device)
-        close(state.file.descriptor);
+    file_close_descriptor(&state.file);
     fault_guard(NULL, 0);
     memset(&state, 0, offsetof(__typeof__(state), buffer));
     thread_id = 0;

@@ -185,8 +185,8 @@ void snapshot_failure(const struct origin *origin, struct cudaspy_failure failur
     bool is_shortage = failure.result == CUDA_ERROR_OUT_OF_MEMORY || failure.bytes >= ABSURD_BYTES;
     bool rationed = is_shortage && take_ration(number);
     bool sampled = has_context || (rationed && sample_from_outside(origin->device, &memory));
-    record_event(origin, &(struct cudaspy_record){CUDASPY_FAILURE, .failure = failure});
     blocks_watch_launches();
+    record_event(origin, &(struct cudaspy_record){CUDASPY_FAILURE, .failure = failure});
     if (rationed)
         write_surroundings(origin->device, has_context);
 

@@ -87,11 +87,11 @@ TEST(a_live_set_too_large_for_the_cap_stops_the_log_and_says_so, SIMULATED) {
 static const struct {
     const char *mode;
     uint64_t allocations;
-} traps[] = {
-    {"closes_everything", 30000}, {"allocates_while_ending", 20001}, {"cancels", 20001}, {"keeps_errno", 20000}};
+} traps[] = {{"closes_everything", 30000},       {"allocates_while_ending", 20001},           {"cancels", 20001},
+             {"runs_out_of_descriptors", 30000}, {"meddles 'mv $LOG moved.cudaspy'", 110000}, {"keeps_errno", 20000}};
 
 TEST_EACH(awkward_programs_are_unharmed_and_recorded, SIMULATED, traps) {
-    must("$RECORD $PROGRAMS/traps %s", traps[_i].mode);
+    must("CUDASPY_LOG_MAX=1M $RECORD $PROGRAMS/traps %s", traps[_i].mode);
     json_object *process = at(report(""), "/processes/0");
     ck_assert_uint_eq(NUMBER(process, "/allocations"), traps[_i].allocations);
     ck_assert_uint_eq(NUMBER(process, "/frees"), traps[_i].allocations);
@@ -136,8 +136,7 @@ static const struct {
     {"(ulimit -f 0; CUDASPY_SIM_STATE= exec $RECORD $PROGRAMS/traps plain) 2> >(cat >&2) | cat", "not recording"},
     {"ulimit -f 200; CUDASPY_SIM_STATE= $RECORD $PROGRAMS/traps plain 100000", "File too large", true},
     {FAULTY " FAULT=full $PROGRAMS/traps plain 100000", "No space left", true},
-    {"$RECORD $PROGRAMS/traps meddles 'rm $LOG'", "No such file"},
-    {"$RECORD $PROGRAMS/traps meddles 'mv $LOG moved.cudaspy'", "No such file", true},
+    {"$RECORD $PROGRAMS/traps meddles 'rm $LOG'", "it was deleted"},
     {"$RECORD $PROGRAMS/traps meddles ': >$LOG'", "truncated or replaced"},
     {"$RECORD $PROGRAMS/traps meddles 'echo overwritten >$LOG'", "truncated or replaced"},
     {"$RECORD $PROGRAMS/traps meddles 'rm $LOG; echo mine >$LOG' && test \"$(cat *.cudaspy)\" = mine",

@@ -87,6 +87,85 @@ SITE void sawtooth(void) {
     }
 }
 
+static void run_kernels(int count) {
+    for (CUfunction kernel = load_kernel("idle"); count > 0; count--)
+        MUST(LAUNCH(kernel, 0, 0));
+}
+
+SITE void load_then_kernels_then_cache(void) {
+    use_device(0);
+    size_t bytes = whole_pages(free_memory() / 40);
+    for (int layer = 0; layer < 30; layer++, scratch_work())
+        load_layer(bytes);
+    run_kernels(1000);
+    solve(bytes * 15);
+}
+
+SITE void sawtooth_with_one_long_step(void) {
+    use_device(0);
+    static CUdeviceptr blocks[100];
+    size_t bytes = whole_pages(free_memory() / 50);
+    for (size_t step = 0;; step++) {
+        size_t count = step < 5 ? 8 : COUNT_OF(blocks);
+        for (size_t index = 0; index < count; index++, scratch_work())
+            blocks[index] = TAKE(bytes);
+        for (size_t index = 0; index < count; index++)
+            MUST(cuMemFree(blocks[index]));
+    }
+}
+
+SITE void leak_with_one_late_free(void) {
+    use_device(0);
+    CUdeviceptr first = 0;
+    for (size_t step = 0, bytes = whole_pages(free_memory() / 100);; step++, scratch_work()) {
+        CUdeviceptr block = TAKE(bytes);
+        first = step ? first : block;
+        if (step == 70)
+            MUST(cuMemFree(first));
+    }
+}
+
+SITE void leak_contexts(void) {
+    CUresult (*create)(CUcontext *, unsigned, CUdevice) =
+        (CUresult(*)(CUcontext *, unsigned, CUdevice))dlsym(RTLD_DEFAULT, "cuCtxCreate_v2");
+    use_device(0);
+    TAKE(whole_pages(free_memory()) - 3 * GIB);
+    for (CUcontext context;;)
+        MUST(create(&context, 0, 0));
+}
+
+SITE void ignored_probe_then_shortage(void) {
+    use_device(0);
+    cuMemAlloc(&(CUdeviceptr){0}, card_size() * 2);
+    run_kernels(100);
+    solve(card_size() - 8 * MIB);
+}
+
+SITE void fills_the_card_and_works(void) {
+    use_device(0);
+    CUfunction kernel = load_kernel("idle");
+    MUST(LAUNCH(kernel, 0, 0));
+    for (size_t bytes = card_size() / 10; cuMemAlloc(&(CUdeviceptr){0}, bytes) == CUDA_SUCCESS;)
+        continue;
+    for (int count = 0; count < 100; count++)
+        MUST(LAUNCH(kernel, 0, 0));
+}
+
+/* The middle one fails, and the last is no retry of it. */
+SITE void three_arrays(void) {
+    use_device(0);
+    size_t sizes[] = {card_size() / 2, card_size() / 5 * 3, 4};
+    for (volatile size_t index = 0; index < COUNT_OF(sizes); index++)
+        cuMemAlloc(&(CUdeviceptr){0}, sizes[index]);
+}
+
+SITE void stale_reading(void) {
+    use_device(0);
+    size_t bytes = free_memory();
+    load_layer(100 * MIB);
+    solve(bytes);
+}
+
 SITE void oversized(void) {
     use_device(0);
     solve(card_size() * 5 / 2);
@@ -374,11 +453,14 @@ SITE void halving(void) {
 }
 
 MAIN(MODE(healthy), MODE(leak), MODE(leak_between_launches), MODE(small_leak_beside_large_buffer),
-     MODE(leak_without_failure), MODE(one_way_load), MODE(plateau_then_long_prompt), MODE(sawtooth), MODE(oversized),
-     MODE(nearly_the_card), MODE(negative_size), MODE(absurd_size), MODE(all_free), MODE(more_than_free),
-     MODE(small_survivors), MODE(whole_page_holes), MODE(refused_with_room), MODE(just_over_a_page),
-     MODE(exactly_a_page), MODE(growing_buffer), MODE(growing_past_the_card), MODE(kernel_took_it),
-     MODE(kernel_needs_it), MODE(modest_kernel), MODE(pin_staging_buffer), MODE(pinned_beside_full_card),
-     MODE(address_limit), MODE(address_limit_at_start), MODE(generous_address_limit), MODE(idle_pool),
-     MODE(idle_graph_memory), MODE(busy_pool), MODE(pool_with_survivors), MODE(back_off), MODE(retry_then_abort),
-     MODE(retry_then_leak), MODE(hopeless_retries), MODE(unchecked), MODE(hidden_holder), MODE(halving))
+     MODE(leak_without_failure), MODE(one_way_load), MODE(plateau_then_long_prompt), MODE(sawtooth),
+     MODE(load_then_kernels_then_cache), MODE(sawtooth_with_one_long_step), MODE(leak_with_one_late_free),
+     MODE(leak_contexts), MODE(ignored_probe_then_shortage), MODE(fills_the_card_and_works), MODE(three_arrays),
+     MODE(stale_reading), MODE(oversized), MODE(nearly_the_card), MODE(negative_size), MODE(absurd_size),
+     MODE(all_free), MODE(more_than_free), MODE(small_survivors), MODE(whole_page_holes), MODE(refused_with_room),
+     MODE(just_over_a_page), MODE(exactly_a_page), MODE(growing_buffer), MODE(growing_past_the_card),
+     MODE(kernel_took_it), MODE(kernel_needs_it), MODE(modest_kernel), MODE(pin_staging_buffer),
+     MODE(pinned_beside_full_card), MODE(address_limit), MODE(address_limit_at_start), MODE(generous_address_limit),
+     MODE(idle_pool), MODE(idle_graph_memory), MODE(busy_pool), MODE(pool_with_survivors), MODE(back_off),
+     MODE(retry_then_abort), MODE(retry_then_leak), MODE(hopeless_retries), MODE(unchecked), MODE(hidden_holder),
+     MODE(halving))

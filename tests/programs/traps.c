@@ -7,6 +7,7 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -86,6 +87,15 @@ SITE void closes_everything(void) {
     churn(30000);
     cuMemAlloc(&(CUdeviceptr){0}, TIB);
     EXPECT(fstat(data, &status) == 0 && status.st_size == 0);
+}
+
+SITE void runs_out_of_descriptors(void) {
+    start();
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){600, 600});
+    while (dup(STDOUT_FILENO) >= 0)
+        continue;
+    churn(30000);
+    _Exit(0);
 }
 
 static void allocate_late(void *unused) {
@@ -233,5 +243,5 @@ SITE void waits(void) {
 }
 
 MAIN(MODE(forks), MODE(execs), MODE(plain), MODE(closes_everything), MODE(allocates_while_ending), MODE(small_stack),
-     MODE(cancels), MODE(keeps_errno), MODE(starts_no_thread), MODE(meddles), MODE(handles_bus_errors),
-     MODE(dies_of_bus_error), MODE(reloads), MODE(waits))
+     MODE(cancels), MODE(runs_out_of_descriptors), MODE(keeps_errno), MODE(starts_no_thread), MODE(meddles),
+     MODE(handles_bus_errors), MODE(dies_of_bus_error), MODE(reloads), MODE(waits))

@@ -35,9 +35,10 @@ FRAME void compare(void) {
     for (int round = 0; round < 2; round++) {
         size_t depth = native_walk(__builtin_frame_address(0), found, &hashes[round]);
         /* libgcc's starts with this function. */
-        ck_assert_uint_eq(depth, min_of(expected.depth - 1, NATIVE_DEPTH_MAX));
-        for (size_t index = 0; index < depth; index++)
-            ck_assert(found[index].return_address == expected.addresses[index + 1]);
+        size_t same = 0;
+        while (same < depth && found[same].return_address == expected.addresses[same + 1])
+            same++;
+        ck_assert(same == depth && depth == min_of(expected.depth - 1, NATIVE_DEPTH_MAX));
     }
     ck_assert(hashes[0] == hashes[1]);
     comparisons++;
@@ -86,7 +87,11 @@ struct resumption {
 };
 
 static int resume(const void *left, const void *right, void *data) {
-    descend(((struct resumption *)data)->seed, ((struct resumption *)data)->depth);
+    struct resumption *resumption = data;
+    /* A sanitizer's qsort compares more than once. */
+    if (resumption->seed)
+        descend(resumption->seed, resumption->depth);
+    resumption->seed = NULL;
     return left < right;
 }
 

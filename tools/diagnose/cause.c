@@ -19,7 +19,8 @@ static const struct rule {
 static uint64_t needed_bytes(const struct shortage *shortage) {
     const struct moment *moment = shortage->moment;
     const struct failure *failure = shortage->failure;
-    if (!moment->contexts && shortage->origin->kind != CUDASPY_KIND_VMM)
+    if ((!moment->contexts && shortage->origin->kind != CUDASPY_KIND_VMM) ||
+        text_starts(shortage->origin->call, "cuCtxCreate"))
         return ledger_context_bytes(moment->device) + (failure->bytes < ABSURD_BYTES ? failure->bytes : 0);
     if (excess(failure->stack_bytes, KIB) > moment->stack_bytes)
         return (failure->stack_bytes - KIB - moment->stack_bytes) * moment->device->resident_threads;

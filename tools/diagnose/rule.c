@@ -5,7 +5,7 @@ const struct holding *holding_with_most(const struct moment *moment, enum memory
     uint64_t most_bytes = 0, bytes;
     ARRAY_EACH (moment->holdings, holding) {
         memcpy(&bytes, (const char *)holding + offset, sizeof bytes);
-        if (holding->site->memory == memory && bytes > most_bytes &&
+        if (holding->site->memory == memory && !holding->site->is_managed && bytes > most_bytes &&
             (memory == HOST_MEMORY || holding_is_shown(moment, holding))) {
             most = holding;
             most_bytes = bytes;

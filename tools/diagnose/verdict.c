@@ -80,21 +80,21 @@ static void demote_cause(const struct model *model, struct verdict *verdict) {
     *verdict->also.items = cause;
     verdict->lead.name = rescued ? "rescued" : "recovered";
     verdict->lead.title = rescued ? "a fallback got the program past it" : "the program got past it";
-    verdict->lead.measured = true;
+    verdict->lead.measured = rescued || verdict->failure->retried;
     verdict->lead.avoidable_bytes = 0;
     if (rescued) {
         describe_rescues(model, &verdict->lead);
     } else {
-        verdict->lead.summary = text_format("%s ran out of memory, and the program went on to get what it needed. ",
-                                            text_count(verdict->process->failure_count, "call"));
+        verdict->lead.summary = text_format(
+            "%s ran out of memory, and the program %s. ", text_count(verdict->process->failure_count, "call"),
+            verdict->failure->retried ? "went on to get what it needed" : "carried on without it");
         verdict->lead.advice = (text_list){0};
         text_add(&verdict->lead.advice, "nothing, if the retry is by design; otherwise see the cause below");
     }
     verdict->lead.summary = text_format("%sThe shortage: %s.", verdict->lead.summary, cause.title);
     if (verdict->process->ended == ENDED_ABRUPT || verdict->process->exit_status)
-        text_add(
-            &verdict->notes,
-            "the program did not end cleanly, but memory was granted after its last failure: look for another cause");
+        text_add(&verdict->notes,
+                 "the program did not end cleanly, but it went on after its last failure: look for another cause");
 }
 
 static void note_circumstances(struct verdict *verdict) {
@@ -144,7 +144,7 @@ static bool find_not_recorded(const struct model *model, struct finding *finding
         finding->summary =
             text_format("Nothing ran out of memory in the part of %s that could be read, but the rest is missing.",
                         text_leaf(damaged->log->path));
-        text_add(&finding->advice, "record the run again, on a disk with room, and copy the log whole");
+        text_add(&finding->advice, "copy the log again if it was cut; if recording stopped, the run's stderr says why");
     } else if (error) {
         finding->stack = failure_origin(finding->process, error)->stack;
         finding->summary =

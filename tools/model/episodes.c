@@ -6,11 +6,15 @@
 enum { SEPARATE_FAILURES = 1000, FAILURES_MOST = 200000 };
 /* Other threads' failures this soon after one are its consequences. */
 #define CASCADE_US 1000000
+/* A retry asks for at least this share of what failed. This much work after a failure is the program carrying on. */
+enum { RETRY_LEAST_DIVISOR = 16, SUSTAINED_WORK = 48 };
 
 struct thread {
     uint64_t key;
     size_t last_failure;
-    uint64_t last_success_ordinal;
+    /* When it last got memory that was more than a token, and last showed that it had carried on working. */
+    uint64_t last_success_ordinal, last_work_ordinal;
+    uint64_t work_since_failure;
     bool episode_open;
     struct snapshot *snapshot;
 };
@@ -72,9 +76,26 @@ void episodes_failed(struct episodes *episodes, const struct cudaspy_record *rec
     }
     thread->last_failure = process->failures.count;
     thread->episode_open = true;
+    thread->work_since_failure = 0;
     thread->snapshot = NULL;
     TABLE_PUT(&episodes->sizes, struct success, size_key(record->thread, retry_size(process, &failure)));
     ARRAY_ADD(process->failures, failure);
+}
+
+static void add_work(struct episodes *episodes, struct thread *thread, uint64_t amount) {
+    thread->work_since_failure += min_of(amount, SUSTAINED_WORK);
+    if (thread->work_since_failure < SUSTAINED_WORK)
+        return;
+    thread->episode_open = false;
+    thread->last_work_ordinal = episodes->process->record_count;
+}
+
+void episodes_worked(struct episodes *episodes, const struct cudaspy_record *record) {
+    struct thread *thread = find_thread(episodes, record->thread);
+    if (thread)
+        add_work(episodes, thread, record->work.cycles * CUDASPY_LAUNCHES_A_CYCLE);
+    if (episodes->process->failures.count && record->work.flags & CUDASPY_WORK_LAUNCHED)
+        ARRAY_LAST(episodes->process->failures)->launched_after = true;
 }
 
 void episodes_succeeded(struct episodes *episodes, const struct cudaspy_record *record, uint64_t bytes) {
@@ -89,8 +110,14 @@ void episodes_succeeded(struct episodes *episodes, const struct cudaspy_record *
         size->ordinal = process->record_count;
     if (record->type != CUDASPY_ALLOC && !size)
         return;
+    add_work(episodes, thread, 1);
+    uint64_t retry_least_bytes = size ? 0 : process->failures.items[thread->last_failure].bytes / RETRY_LEAST_DIVISOR;
+    if (bytes < min_of(retry_least_bytes, MIB))
+        return;
     thread->episode_open = false;
     thread->last_success_ordinal = process->record_count;
+    if (bytes < retry_least_bytes)
+        return;
     TABLE_PUT(&episodes->successes, struct success, pair_key(record->thread, record->alloc.origin))->ordinal =
         process->record_count;
 }
@@ -124,19 +151,23 @@ static bool succeeded_after(const struct table *table, uint64_t key, uint64_t or
     return success && success->ordinal > ordinal;
 }
 
-static enum outcome outcome_of(const struct episodes *episodes, const struct table *by_site,
-                               const struct failure *failure) {
+static enum outcome outcome_of(const struct episodes *episodes, const struct table *by_site, struct failure *failure) {
     const struct process *process = episodes->process;
+    const struct thread *thread = find_thread(episodes, failure->thread);
     if (failure->has_rescue && failure->rescue.mode)
         return OUTCOME_RESCUED;
     bool crashed = process->crash_result && process->crash_ordinal > failure->ordinal;
-    bool retried =
+    failure->retried =
         succeeded_after(&episodes->sizes, size_key(failure->thread, retry_size(process, failure)), failure->ordinal) ||
         (!crashed &&
          succeeded_after(by_site, pair_key(failure->thread, failure_origin(process, failure)->site), failure->ordinal));
-    bool went_on = process->ended == ENDED_EXIT && process->exit_status == 0 && !crashed &&
-                   find_thread(episodes, failure->thread)->last_success_ordinal > failure->ordinal;
-    return retried || went_on || failure->folded ? OUTCOME_RECOVERED : OUTCOME_FATAL;
+    bool ended_well = process->ended == ENDED_EXIT && process->exit_status == 0;
+    /* Work that ran straight into an error exit may have been the failure going unchecked. */
+    bool fell_over =
+        process->ended == ENDED_EXIT && !ended_well && process->duration_us - failure->time_us < CASCADE_US;
+    bool went_on = !crashed && ((ended_well && thread->last_success_ordinal > failure->ordinal) ||
+                                (!fell_over && thread->last_work_ordinal > failure->ordinal));
+    return failure->retried || went_on || failure->folded ? OUTCOME_RECOVERED : OUTCOME_FATAL;
 }
 
 /* Within an episode: the framework's own error if it raised one, else the last try at the first size, by when any
@@ -183,10 +214,12 @@ void episodes_settle(struct episodes *episodes) {
     ARRAY_EACH (process->failures, failure) {
         struct failure *first = &process->failures.items[failure->episode];
         first->outcome = outcome_of(episodes, &by_site, failure);
+        first->retried = failure->retried;
         first->driver_refused |= failure->cause != CUDASPY_BY_FRAMEWORK;
     }
     ARRAY_EACH (process->failures, failure) {
         failure->outcome = process->failures.items[failure->episode].outcome;
+        failure->retried = process->failures.items[failure->episode].retried;
         failure->driver_refused = process->failures.items[failure->episode].driver_refused;
     }
     for (size_t index = process->failures.count; index-- > 1;)

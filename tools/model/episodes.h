@@ -1,7 +1,7 @@
 /* Which failures the program got past.
  *
  * A thread's failures with no success between them are one episode, and share an outcome. An episode is recovered when
- * the thread later gets memory at the same site or of the same size, or gets any at all and the process exits with 0.
+ * the thread retries with success, or plainly carries on; docs/verdicts.md has the rules.
  */
 #ifndef MODEL_EPISODES_H
 #define MODEL_EPISODES_H
@@ -17,6 +17,7 @@ struct episodes {
 /* For the survey. `bytes` is 0 for a context or the driver's start, and UNKNOWN_BYTES for code. */
 void episodes_failed(struct episodes *episodes, const struct cudaspy_record *record);
 void episodes_succeeded(struct episodes *episodes, const struct cudaspy_record *record, uint64_t bytes);
+void episodes_worked(struct episodes *episodes, const struct cudaspy_record *record);
 void episodes_rescued(struct episodes *episodes, const struct cudaspy_record *record);
 
 /* The snapshot that the record starts or belongs to; NULL for a part with no start. */

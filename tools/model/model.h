@@ -32,6 +32,7 @@ struct site {
     struct usage usage;
     uint64_t longest_life_cycles; /* among its blocks that were freed */
     uint64_t growths;             /* times that a block was freed after a larger one had replaced it */
+    uint64_t drains, most_blocks; /* times that it built up several blocks and freed them all; the most since then */
     uint64_t last_bytes, last_serial;
     unsigned series; /* its band in the timeline; 0 for "the rest" */
 };
@@ -67,7 +68,7 @@ struct holding {
     uint64_t kept_bytes, kept_blocks, kept_cycles, kept_free_cycles, kept_steps;
     unsigned busiest_stack; /* the one with the most blocks */
     bool still_rising;
-    uint64_t newest_bytes, growths;
+    uint64_t newest_bytes, growths, drains;
 };
 
 struct segment {
@@ -82,7 +83,7 @@ struct moment {
     uint64_t free_bytes, total_bytes;
     bool free_is_measured;
     struct footprint footprint;
-    unsigned contexts;
+    unsigned contexts, context_origin; /* the latter made the newest */
     int64_t code_bytes;
     uint64_t stack_bytes; /* for each resident thread; 0 while it is the default */
     const char *stack_kernel;
@@ -126,6 +127,7 @@ struct failure {
     enum outcome outcome;
     size_t episode;      /* the index of the first failure of its episode */
     bool driver_refused; /* in its episode */
+    bool retried;        /* as against recovered by carrying on without it */
     bool launched_after;
     uint64_t freed_by_others_bytes;  /* by other threads, soon afterwards; for the judged failure only */
     uint64_t reading_bytes;          /* the free memory that its thread last read, or UNKNOWN_BYTES */

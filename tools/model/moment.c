@@ -1,7 +1,7 @@
 #include "model/moment.h"
 
 /* A block counts as kept once it has lived this many times longer than any that its site has freed. */
-enum { OUTLIVES_FACTOR = 2, RISING_GAP_FACTOR = 4, RISING_SLACK_CYCLES = 8, ONE_OFF_FACTOR = 4 };
+enum { OUTLIVES_FACTOR = 2, RISING_GAP_FACTOR = 4, RISING_SLACK_CYCLES = 8, ONE_OFF_FACTOR = 4, STRAY_FREE_FACTOR = 8 };
 
 typedef __typeof__(((struct moment *)0)->blocks) block_list;
 
@@ -62,12 +62,17 @@ static void count_block(struct table *tallies, struct table *stacks, const struc
     }
 }
 
+/* A stray free among many blocks that stay says nothing of how long they are meant to live. */
+static uint64_t usual_life_cycles(const struct holding *holding) {
+    return holding->site->usage.frees * STRAY_FREE_FACTOR < holding->blocks ? 0 : holding->site->longest_life_cycles;
+}
+
 /* Blocks must come oldest first. */
 static void trace_block(struct tally *tally, const struct table *stacks, const struct state *state,
                         const struct block *block) {
     struct holding *holding = &tally->holding;
     holding->newest_bytes = block->bytes;
-    uint64_t longest_life = holding->site->longest_life_cycles;
+    uint64_t longest_life = usual_life_cycles(holding);
     if (longest_life > 0 && state->cycle - block->cycle <= OUTLIVES_FACTOR * longest_life)
         return;
     /* A one-off, made by the same line for another caller, is no part of what piles up. */
@@ -90,7 +95,7 @@ static bool is_rising(const struct tally *tally, const struct state *state) {
         return false;
     uint64_t gap = (tally->last_kept->cycle - tally->first_kept->cycle) / (holding->kept_cycles - 1);
     return state->cycle - tally->last_kept->cycle <=
-           RISING_GAP_FACTOR * gap + RISING_SLACK_CYCLES + OUTLIVES_FACTOR * holding->site->longest_life_cycles;
+           RISING_GAP_FACTOR * gap + RISING_SLACK_CYCLES + OUTLIVES_FACTOR * usual_life_cycles(holding);
 }
 
 static bool is_cache(const struct state *state, const struct block *block) {
@@ -177,6 +182,7 @@ static void find_holdings(struct moment *moment, struct state *state, enum momen
     TABLE_EACH (&tallies, struct tally, tally) {
         tally->holding.still_rising = is_rising(tally, state);
         tally->holding.frees = tally->holding.site->usage.frees;
+        tally->holding.drains = tally->holding.site->drains;
         tally->holding.growths = tally->holding.site->growths;
         ARRAY_ADD(moment->holdings, tally->holding);
     }
@@ -196,6 +202,7 @@ struct moment moment_take(struct state *state, unsigned number, enum moment_dept
                             .total_bytes = device->total_bytes ? device->total_bytes : described->total_bytes,
                             .footprint = state_footprint(device),
                             .contexts = device->contexts,
+                            .context_origin = device->context_origin,
                             .code_bytes = device->code_bytes,
                             .stack_bytes = device->stack_bytes,
                             .stack_kernel = device->stack_kernel,

@@ -203,7 +203,9 @@ static void on_failure(struct replay *replay, const struct cudaspy_record *recor
             moment->just_freed_bytes += record->time_us - other->time_us < RACE_US ? other->freed_bytes : 0;
         }
     struct recent *own = recent_of(replay, record->thread);
-    failure->reading_bytes = own->has_reading ? own->reading_bytes : UNKNOWN_BYTES;
+    failure->reading_bytes = own->has_reading || (own->reading_bytes && own->reading_bytes == failure->bytes)
+                                 ? own->reading_bytes
+                                 : UNKNOWN_BYTES;
     if (failure->reading_bytes == UNKNOWN_BYTES && failure->episode < replay->next_failure - 1)
         failure->reading_bytes = process->failures.items[failure->episode].reading_bytes;
     if (own->has_reading && failure->bytes)
@@ -307,7 +309,8 @@ static void clear_results(struct process *process, size_t points) {
     process->phases.count = process->marks.count = 0;
     ARRAY_EACH (process->sites, site) {
         site->usage = (struct usage){0};
-        site->longest_life_cycles = site->growths = site->last_bytes = site->last_serial = 0;
+        site->longest_life_cycles = site->growths = site->drains = site->most_blocks = site->last_bytes =
+            site->last_serial = 0;
     }
     for (unsigned number = 0; number < DEVICES_MAX; number++) {
         struct device *device = process->devices[number];

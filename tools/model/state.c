@@ -2,7 +2,7 @@
 
 #include "symbols/demangle.h"
 
-enum { DEFAULT_STACK_BYTES = 1024 };
+enum { DEFAULT_STACK_BYTES = 1024, DRAIN_BLOCKS_LEAST = 4 };
 
 struct device_state *state_device(struct state *state, unsigned number) {
     return state->devices[number] ? state->devices[number] : (state->devices[number] = NEW(struct device_state));
@@ -119,6 +119,10 @@ static inline uint64_t end_block(struct state *state, struct block *block, bool 
     site->usage.live_bytes -= bytes;
     process->devices[origin->device]->usage[origin->memory].live_bytes -= bytes;
     process->usage[origin->memory].live_bytes -= bytes;
+    if (site->usage.live_blocks == 0) {
+        site->drains += site->most_blocks >= DRAIN_BLOCKS_LEAST;
+        site->most_blocks = 0;
+    }
     site->longest_life_cycles = max_of(site->longest_life_cycles, state->cycle - block->cycle);
     site->growths += (site->last_serial > block->serial) & (site->last_bytes > bytes);
     place(state, origin, block, UINT64_MAX);
@@ -151,7 +155,7 @@ void state_add(struct state *state, const struct cudaspy_alloc *alloc, bool agai
     site->usage.allocations += !again;
     site->usage.frees -= again && site->usage.frees;
     site->usage.allocated_bytes += again ? 0 : alloc->bytes;
-    site->usage.live_blocks++;
+    site->most_blocks = max_of(site->most_blocks, ++site->usage.live_blocks);
     raise_level(&site->usage, alloc->bytes);
     raise_level(&device->usage[origin->memory], alloc->bytes);
     raise_level(&process->usage[origin->memory], alloc->bytes);
@@ -196,8 +200,10 @@ void state_pool(struct state *state, const struct cudaspy_pool *record) {
 
 void state_call(struct state *state, const struct cudaspy_call *call) {
     struct device_state *device = state_device(state, state->process->origins.items[call->origin].device);
-    if (call->effect == CUDASPY_CONTEXT_OPENED)
+    if (call->effect == CUDASPY_CONTEXT_OPENED) {
         device->contexts++;
+        device->context_origin = (unsigned)call->origin;
+    }
     if (call->effect == CUDASPY_CONTEXT_CLOSED && device->contexts && --device->contexts == 0) {
         device->code_bytes = 0;
         device->stack_bytes = 0;

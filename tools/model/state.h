@@ -16,7 +16,7 @@ struct device_state {
     struct table pools;
     uint64_t linear_bytes, other_bytes, other_rounding_bytes, managed_bytes, absent_bytes;
     uint64_t pool_used_bytes, pool_reserved_bytes, graph_used_bytes, graph_reserved_bytes;
-    unsigned contexts;
+    unsigned contexts, context_origin;
     int64_t code_bytes;
     uint64_t stack_bytes;
     const char *stack_kernel;
@@ -42,7 +42,7 @@ struct recent {
     unsigned device;
     uint64_t freed_bytes, time_us; /* 0 bytes unless that event was a free */
     uint64_t reading_bytes;
-    bool has_reading;
+    bool has_reading; /* and has allocated nothing since */
 };
 
 struct state {

@@ -220,8 +220,7 @@ static inline bool survey_record(struct survey *survey, const struct cudaspy_rec
         episodes_rescued(survey->episodes, record);
         return true;
     case CUDASPY_WORK:
-        if (survey->process->failures.count && record->work.flags & CUDASPY_WORK_LAUNCHED)
-            ARRAY_LAST(survey->process->failures)->launched_after = true;
+        episodes_worked(survey->episodes, record);
         return true;
     default:
         return define(survey, record);

@@ -37,6 +37,9 @@ static const char framework_headers[] = "/usr/include/ /include/c++/ /include/cc
                                         "/cuda_runtime.h /include/crt/ .cudafe1.stub.c";
 
 static const char allocator_words[] = "alloc allocate allocator malloc calloc xmalloc xalloc dalloc dmalloc mallocator";
+/* These say "allocate" only beside a word for memory. */
+static const char vague_verbs[] = "new get take grab make create reserve";
+static const char memory_words[] = "device dev gpu mem memory buffer buf bytes";
 static const char filler_words[] =
     "device dev gpu cuda cu d x my mem memory buffer buf bytes byte raw checked check safe must try or die exit abort "
     "throw "
@@ -47,18 +50,21 @@ static bool names_an_allocator(const char *function) {
     const char *end = function + strcspn(function, "<("), *start = end;
     while (start > function && start[-1] != ':')
         start--;
-    bool allocates = false;
+    bool allocates = false, has_verb = false, has_memory = false;
     for (const char *word = start, *after; word < end; word = after + (*after == '_')) {
         for (after = word + (*word != '_');
              after < end && *after != '_' && !(isupper((unsigned char)*after) && islower((unsigned char)after[-1]));)
             after++;
         size_t length = (size_t)(after - word);
         bool is_allocator = word_among(word, length, allocator_words);
-        if (length > 0 && !is_allocator && !word_among(word, length, filler_words))
+        bool is_verb = word_among(word, length, vague_verbs);
+        has_verb |= is_verb;
+        has_memory |= word_among(word, length, memory_words);
+        if (length > 0 && !is_allocator && !is_verb && !word_among(word, length, filler_words))
             return false;
         allocates |= is_allocator;
     }
-    return allocates;
+    return allocates || (has_verb && has_memory);
 }
 
 static void assign_python(struct frame *frame) {

@@ -10,6 +10,9 @@ enum {
     DEEPER_THAN_ANY_NETWORK = 2000
 };
 
+/* A site that has twice built up blocks and freed them all will do so again. Few programs want several contexts. */
+enum { DRAINS_LEAST = 2, CONTEXTS_LEAST = 4 };
+
 enum leak_evidence { NO_LEAK, LIKELY_LEAK, SURE_LEAK };
 
 static uint64_t cycles_of(const struct holding *holding) {
@@ -23,10 +26,12 @@ static uint64_t cycles_of(const struct holding *holding) {
 static enum leak_evidence weigh(const struct moment *moment, const struct holding *holding) {
     const struct site *site = holding->site;
     if (!holding->still_rising || !holding_is_shown(moment, holding) || site->traits & TRAIT_LOADING ||
-        site->is_managed)
+        site->is_managed || holding->drains >= DRAINS_LEAST)
         return NO_LEAK;
+    /* A load through a staging buffer looks the same from here. */
+    bool named_as_load = site->frame && site->frame->function && strcasestr(site->frame->function, "load");
     if (cycles_of(holding) >= CYCLES_LEAST)
-        return cycles_of(holding) >= CYCLES_SURE ? SURE_LEAK : LIKELY_LEAK;
+        return cycles_of(holding) >= CYCLES_SURE && !named_as_load ? SURE_LEAK : LIKELY_LEAK;
     bool may_be_layers = site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD) ||
                          (site->memory == TENSOR_MEMORY && holding->kept_cycles < TENSOR_LAUNCH_CYCLES_LEAST);
     return !may_be_layers && holding->kept_cycles >= LAUNCH_CYCLES_LEAST ? LIKELY_LEAK : NO_LEAK;
@@ -83,27 +88,42 @@ bool leak_find(const struct moment *moment, struct finding *finding) {
 }
 
 bool rule_leak(const struct shortage *shortage, struct finding *finding) {
-    return leak_find(shortage->moment, finding);
+    const struct moment *moment = shortage->moment;
+    uint64_t spare_bytes = moment->contexts < CONTEXTS_LEAST ? 0
+                                                             : (uint64_t)shortage->ledger->bytes_of[ROW_CONTEXT] /
+                                                                   moment->contexts * (moment->contexts - 1);
+    if (leak_find(moment, finding) && finding->avoidable_bytes >= spare_bytes)
+        return true;
+    const struct origin *origin = &shortage->process->origins.items[moment->context_origin];
+    *finding = (struct finding){finding->name,
+                                finding->title,
+                                NULL,
+                                false,
+                                spare_bytes,
+                                .process = shortage->process,
+                                .stack = origin->stack,
+                                .site = &shortage->process->sites.items[origin->site]};
+    finding->summary =
+        text_format("The process has %u contexts on this GPU, the newest from %s. All but one of them cost %s.",
+                    moment->contexts, finding->site->label, SIZE_TEXT(spare_bytes));
+    text_add(&finding->advice, "destroy each context from %s after use, or share the primary context",
+             site_place(finding->site));
+    return spare_bytes > 0;
 }
 
 bool rule_realloc_peak(const struct shortage *shortage, struct finding *finding) {
     const struct holding *own = moment_holding(shortage->moment, shortage->site);
     uint64_t bytes = shortage->failure->bytes;
-    if (!own || own->newest_bytes >= bytes || own->newest_bytes < bytes / 8 ||
-        (!own->growths && (own->blocks > 1 || own->frees)) ||
-        shortage->site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD) || (own->growths && own->growths * 2 < own->frees))
-        return false;
-    /* A line of Python makes its temporaries too, so there one smaller tensor proves nothing. */
-    if (!own->growths && shortage->site->frame && shortage->site->frame->is_python)
+    /* Until a site has replaced a block, a larger one beside a smaller may be two arrays. */
+    if (!own || !own->growths || own->growths * 2 < own->frees || own->newest_bytes >= bytes ||
+        own->newest_bytes < bytes / 8 || shortage->site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD))
         return false;
     finding_blame(finding, own);
-    finding->measured = own->growths > 0;
     finding->avoidable_bytes = own->newest_bytes;
     finding->summary =
-        text_format("%s asked for %s while its previous %s was still live; without that it would fit. %s",
-                    own->site->label, SIZE_TEXT(bytes), SIZE_TEXT(own->newest_bytes),
-                    own->growths ? text_format("It has grown this way %s before.", text_count(own->growths, "time"))
-                                 : "If both are needed at once, the working set is too large instead.");
+        text_format("%s asked for %s while its previous %s was still live; without that it would fit. It has grown "
+                    "this way %s before.",
+                    own->site->label, SIZE_TEXT(bytes), SIZE_TEXT(own->newest_bytes), text_count(own->growths, "time"));
     text_add(&finding->advice,
              "at %s, free the old buffer first (via the host, if its contents matter), or allocate the final size once",
              site_place(own->site));

@@ -57,6 +57,9 @@ bool rule_working_set(const struct shortage *shortage, struct finding *finding) 
     if (largest && largest->bytes > shortage->failure->bytes) {
         finding_blame(finding, largest);
         advise_on_largest(largest, finding);
+    } else if (!shortage->failure->bytes) {
+        text_add(&finding->advice, "leave at least %s more free before %s", SIZE_TEXT(shortage->short_bytes),
+                 site_place(shortage->site));
     } else {
         text_add(&finding->advice, "make the request at %s at least %s smaller, or do that work in pieces",
                  site_place(shortage->site), SIZE_TEXT(shortage->short_bytes));
@@ -69,6 +72,11 @@ bool rule_working_set(const struct shortage *shortage, struct finding *finding) 
         finding->summary = text_format(
             "%s Its %s came with no work between them, like a load; if they should have been freed, it is a leak.",
             finding->summary, text_count(largest->blocks, "block"));
+    const struct holding *own = moment_holding(moment, shortage->site);
+    if (own && own->blocks == 1 && own->bytes < shortage->failure->bytes && own->bytes >= shortage->short_bytes)
+        text_add(&finding->advice,
+                 "if the new block replaces the %s from the same line, free that first: it would then fit",
+                 SIZE_TEXT(own->bytes));
     if (pool && pool->site->owner == OWNER_CUPY && shortage->site->owner != OWNER_CUPY)
         text_add(&finding->advice, "call cupy.get_default_memory_pool().free_all_blocks() before %s",
                  site_place(shortage->site));
