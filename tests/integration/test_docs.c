@@ -45,3 +45,8 @@ TEST(an_installed_copy_records_and_reports, SIMULATED) {
                     "Out of memory: a leak");
     ck_assert_str_eq(must("%s uninstall && find 'a root' -type f", make), "");
 }
+
+TEST(the_readme_shows_a_real_report, SIMULATED) {
+    assert_contains(must("$CUDASPY report $SOURCE/tests/logs/leak.cudaspy-pack"),
+                    must("sed -n '/^Out of memory/,/^```/{/```/!p}' $SOURCE/README.md | grep ''"));
+}

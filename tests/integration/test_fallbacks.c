@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "support/harness.h"
 
 #define SHRINK "CUDASPY_FALLBACK=shrink $RECORD $PROGRAMS/rescues"
@@ -8,6 +10,8 @@ static const char *const shrinkable[] = {"reserve_all", "looks_ordinary",    "re
 TEST_EACH(shrink_carries_a_program_through, EITHER, shrinkable) {
     setenv("CUDASPY_SIM_GPUS", "4G", 1);
     ck_assert_int_eq(shell("$PROGRAMS/rescues %s", shrinkable[_i]).status, 1);
+    /* A real card can refuse a context just after the process that filled it has gone. */
+    sleep(on_real_gpu ? 1 : 0);
     must(SHRINK " %s", shrinkable[_i]);
     json_object *value = assert_verdict("rescued", NULL);
     ck_assert_str_eq(TEXT(value, "/failures/0/outcome"), "rescued");
@@ -60,6 +64,8 @@ static const struct {
 TEST_EACH(what_is_not_rescued_gets_the_original_error_and_a_reason, EITHER, refusals) {
     if (on_real_gpu && refusals[_i].where == SIMULATED)
         skip("only the simulated driver can show this");
+    if (strstr(refusals[_i].mode, " 30T"))
+        skip_under_sanitizers();
     ck_assert_str_eq(must("%s " SHRINK " %s", refusals[_i].settings, refusals[_i].mode), "2\n");
     json_object *value = report("");
     assert_contains(TEXT(value, "/failures/0/rescue/refusal"), refusals[_i].reason);

@@ -1,6 +1,8 @@
 #include "log/log.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -46,16 +48,38 @@ const char *log_check(struct log *log, uint64_t bytes) {
     return NULL;
 }
 
+static bool is_locked(const struct log *log) {
+    bool locked = flock(log->descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    flock(log->descriptor, LOCK_UN);
+    return locked;
+}
+
+/* A killed writer's lock can outlast it for a moment. A missing pid alone proves nothing, since the writer may be in
+ * another container, so this waits for the lock: for a quarter of a second at most, over all logs. */
+static bool is_lock_left_over(const struct log *log) {
+    static unsigned waits_left = 250;
+    bool missing = log->process.pid <= INT_MAX && kill((pid_t)log->process.pid, 0) != 0 && errno == ESRCH;
+    for (; missing && waits_left; waits_left--) {
+        if (!is_locked(log))
+            return true;
+        usleep(1000);
+    }
+    return false;
+}
+
 const char *log_open(struct log *log, const char *path) {
     *log = (struct log){CLEAN(path), open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
     struct stat status;
     if (log->descriptor < 0 || fstat(log->descriptor, &status) != 0)
         return strerror(errno);
     log->modified_unix_us = (uint64_t)status.st_mtim.tv_sec * 1000000 + (uint64_t)status.st_mtim.tv_nsec / 1000;
-    log->running = flock(log->descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-    flock(log->descriptor, LOCK_UN);
+    log->running = is_locked(log);
     const char *problem = S_ISREG(status.st_mode) ? log_check(log, (uint64_t)status.st_size)
                                                   : "not a regular file; save the log to one first";
+    if (!problem && log->running && is_lock_left_over(log)) {
+        problem = log_check(log, (uint64_t)status.st_size);
+        log->running = false;
+    }
     if (problem)
         close(log->descriptor);
     return problem;
