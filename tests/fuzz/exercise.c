@@ -35,13 +35,17 @@ bool exercise_log(const void *bytes, size_t length) {
         return false;
     }
     ARRAY_ADD(found.logs, log);
-    struct model *model = model_build(&found, MODEL_DETAILED);
+    /* The detailed model costs many times more, so most inputs go without. */
+    bool detailed = length % 4 == 0;
+    struct model *model = model_build(&found, detailed ? MODEL_DETAILED : MODEL_SUMMARY);
     struct verdict verdict = verdict_reach(model);
     struct export export = {fopen("/dev/null", "w"), model, (enum instant)(length % 3)};
     print_text(model, &verdict);
     json_print(export.out, json_report(model, &verdict));
-    html_report(export.out, model, &verdict);
-    EXPORTS(RUN_EXPORT)
+    if (detailed) {
+        html_report(export.out, model, &verdict);
+        EXPORTS(RUN_EXPORT)
+    }
     events_visit(model->processes.items, count_event, &(size_t){0});
     diff_make(model, model);
     fclose(export.out);

@@ -17,8 +17,9 @@ function showVerdict() {
   if (data.failed) byId('advice').append(element('h3', {}, 'Failed'), element('p', {}, data.failed));
   if (verdict.advice.length) byId('advice').append(element('h3', {}, 'Do'), element('ul', {}, ...items(verdict.advice)));
   for (const finding of verdict.also) byId('advice').append(element('h3', {}, `Also: ${finding.name}`), element('p', {}, finding.summary));
+  if (verdict.evidence.length) byId('advice').append(element('h3', {}, 'Seen'), element('ul', {}, ...items(verdict.evidence)));
   if (data.total) byId('ledger').append(element('h3', {}, `${data.card}: ${sizeText(data.total)}`), ...data.ledger.map(ledgerRow));
-  byId('notes').append(...items([...verdict.evidence, ...data.notes]));
+  byId('notes').append(...items(data.notes));
 }
 
 function showMoment() {
