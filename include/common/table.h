@@ -53,6 +53,11 @@ static inline uint64_t hash_bytes(uint64_t hash, const void *data, size_t length
     return hash_mix(hash, word);
 }
 
+/* The keys that tie logs into runs and jobs. The recorder writes them, and `cudaspy run` looks its own up. */
+static inline uint64_t hash_texts(const char *one, const char *other) {
+    return hash_bytes(hash_bytes(0, one, strlen(one)), other, strlen(other));
+}
+
 static inline uint64_t *table_slot(const struct table *table, size_t entry_bytes, size_t index) {
     return (uint64_t *)(void *)(table->slots + index * entry_bytes);
 }

@@ -81,7 +81,7 @@ static bool find_script(const char *argument, void *data) {
 /* 0 unless all are set. */
 static uint64_t hash_variables(const char *first, const char *second) {
     const char *one = getenv(first), *other = second ? getenv(second) : "";
-    return one && other ? hash_bytes(hash_bytes(0, one, strlen(one)), other, strlen(other)) : 0;
+    return one && other ? hash_texts(one, other) : 0;
 }
 
 static bool preloads_us(const char *entry, void *unused) {

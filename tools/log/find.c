@@ -86,7 +86,7 @@ static void add_directory(struct found_logs *found, DIR *directory, const char *
     candidate_list candidates = list_directory(found, directory, path);
     if (choice == NEWEST_RUN)
         choose_newest(&candidates);
-    uint64_t named_run = run_name ? hash_bytes(hash_bytes(0, run_name, strlen(run_name)), "", 0) : 0;
+    uint64_t named_run = run_name ? hash_texts(run_name, "") : 0;
     size_t left_out = 0;
     const char *problem;
     ARRAY_EACH (candidates, candidate)

@@ -77,6 +77,7 @@ const char *log_open(struct log *log, const char *path) {
     const char *problem = S_ISREG(status.st_mode) ? log_check(log, (uint64_t)status.st_size)
                                                   : "not a regular file; save the log to one first";
     if (!problem && log->running && is_lock_left_over(log)) {
+        /* It may have written more between the first reading and its end. */
         problem = log_check(log, (uint64_t)status.st_size);
         log->running = false;
     }
