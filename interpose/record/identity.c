@@ -46,11 +46,6 @@ void identity_forget(void) {
     memset(written_hashes, 0, sizeof written_hashes);
 }
 
-static const char *last_component(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 struct script_search {
     enum { AT_INTERPRETER, AT_OPTION, AT_OPTION_VALUE, AT_MODULE, DONE } position;
     char name[128];
@@ -66,7 +61,7 @@ static bool find_script(const char *argument, void *data) {
         search->position = AT_OPTION;
     } else if (search->position == AT_MODULE || argument[0] != '-') {
         if (search->position == AT_MODULE || (stat(argument, &file) == 0 && S_ISREG(file.st_mode)))
-            snprintf(search->name, sizeof search->name, "%s", last_component(argument));
+            snprintf(search->name, sizeof search->name, "%s", basename(argument));
         search->position = DONE;
     } else {
         const char *takes_value = argument[1] == '-' ? NULL : strpbrk(argument, "cmWX");
@@ -123,7 +118,7 @@ struct cudaspy_process identity_describe(void) {
     char executable[512] = "";
     (void)!readlink("/proc/self/exe", executable, sizeof executable - 1);
     script = (struct script_search){0};
-    if (strncmp(last_component(executable), "python", strlen("python")) == 0)
+    if (strncmp(basename(executable), "python", strlen("python")) == 0)
         file_count("/proc/self/cmdline", '\0', find_script, &script);
 
     /* Not argv[0]: programs rewrite it into a title, arguments included. */
@@ -134,7 +129,7 @@ struct cudaspy_process identity_describe(void) {
                                     .run = run_key(host_hash),
                                     .job = job_key(),
                                     .kin = rendezvous ? rendezvous : hash_mix(host_hash, (uint64_t)getppid()),
-                                    .program = text_of(last_component(started_as ? started_as : executable)),
+                                    .program = text_of(basename(started_as ? started_as : executable)),
                                     .script = text_of(script.name),
                                     .host = text_of(host)};
 }

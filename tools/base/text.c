@@ -76,11 +76,6 @@ bool text_contains_any(const char *text, const char *words) {
     return false;
 }
 
-const char *text_leaf(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 int complain(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

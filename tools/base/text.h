@@ -29,9 +29,6 @@ bool text_starts(const char *text, const char *prefix);
 bool text_starts_any(const char *text, const char *words);
 bool text_contains_any(const char *text, const char *words);
 
-/* The last component of a path. */
-const char *text_leaf(const char *path);
-
 /* "cudaspy: ..." on stderr. Returns the exit status for bad usage or unreadable input. */
 int complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

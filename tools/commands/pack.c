@@ -12,7 +12,7 @@ static int run(const struct arguments *arguments) {
     const char *path =
         arguments->values[OUTPUT]
             ? arguments->values[OUTPUT]
-            : text_format("%s.%" PRIu64 ".cudaspy-pack", text_leaf(first->process.program.data), first->process.pid);
+            : text_format("%s.%" PRIu64 ".cudaspy-pack", basename(first->process.program.data), first->process.pid);
     FILE *out = command_open_output(path);
     if (!out)
         return EXIT_BAD_INPUT;

@@ -124,7 +124,7 @@ static int run(const struct arguments *arguments) {
     const char *link = link_if_odd(library), *run_name = text_format("%d-%" PRIu64, getpid(), clock_us(CLOCK_REALTIME));
     int status = run_program(arguments->operands, link ? link : library, run_name);
     if (link && unlink(link) == 0)
-        rmdir(text_format("%.*s", (int)(text_leaf(link) - link), link));
+        rmdir(text_format("%.*s", (int)(basename(link) - link), link));
     report(arguments->operands[0], run_name, status);
     if (WIFEXITED(status))
         return WEXITSTATUS(status);

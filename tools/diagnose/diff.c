@@ -20,7 +20,7 @@ static void list_sites(entry_list *entries, const struct model *model, int run, 
             const char *function =
                 !frame ? site->label
                        : text_format("%s %s %s %u", site->owner ? site->owner_name : "",
-                                     frame->function ? frame->function : "", frame->file ? text_leaf(frame->file) : "",
+                                     frame->function ? frame->function : "", frame->file ? basename(frame->file) : "",
                                      site->traits & TRAIT_BACKWARD);
             ARRAY_ADD(*entries, (struct entry){function,
                                                !frame        ? 0

@@ -49,6 +49,6 @@ bool torch_option_is_on(const struct process *process, const char *option) {
 }
 
 const char *site_place(const struct site *site) {
-    return site->frame && site->frame->file ? text_format("%s:%u", text_leaf(site->frame->file), site->frame->line)
+    return site->frame && site->frame->file ? text_format("%s:%u", basename(site->frame->file), site->frame->line)
                                             : site->label;
 }

@@ -143,7 +143,7 @@ static bool find_not_recorded(const struct model *model, struct finding *finding
         finding->title = "the log is incomplete";
         finding->summary =
             text_format("Nothing ran out of memory in the part of %s that could be read, but the rest is missing.",
-                        text_leaf(damaged->log->path));
+                        basename(damaged->log->path));
         text_add(&finding->advice, "copy the log again if it was cut; if recording stopped, the run's stderr says why");
     } else if (error) {
         finding->stack = failure_origin(finding->process, error)->stack;

@@ -137,7 +137,7 @@ struct model *model_build(const struct found_logs *found, enum model_depth depth
         survey_process(process, &model->symbols, &episodes[process - model->processes.items]);
         find_rank(process);
         ARRAY_EACH (process->notes, note)
-            text_add(&model->notes, "%s: %s", text_leaf(process->log->path), *note);
+            text_add(&model->notes, "%s: %s", basename(process->log->path), *note);
     }
     symbols_resolve(&model->symbols);
     note_modules(model);

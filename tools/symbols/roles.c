@@ -103,15 +103,15 @@ static void assign_native(struct frame *frame) {
     bool may_be_runtime = !frame->file || in_headers;
     if (may_be_runtime && text_starts(function, "cuda") && isupper((unsigned char)function[4]))
         frame->traits |= TRAIT_RUNTIME_CALL | TRAIT_CUDA_RUNTIME;
-    if (text_starts(text_leaf(path), "libcudart") || text_starts_any(function, "libcudart_static_ __cudart cudart::"))
+    if (text_starts(basename(path), "libcudart") || text_starts_any(function, "libcudart_static_ __cudart cudart::"))
         frame->traits |= TRAIT_CUDA_RUNTIME;
     if (text_starts_any(function, "__device_stub_ __wrapper__device_stub_"))
         frame->traits |= TRAIT_LAUNCH_STUB;
     if (text_starts(function, "torch::autograd::") && text_contains_any(function, "Engine:: Backward"))
         frame->traits |= TRAIT_BACKWARD;
 
-    if (!frame->module || frame->traits & TRAIT_CUDA_RUNTIME || text_starts_any(text_leaf(path), system_modules) ||
-        strcmp(text_leaf(path), "python") == 0 || text_starts_any(function, "_start __libc_start _Py ffi_call") ||
+    if (!frame->module || frame->traits & TRAIT_CUDA_RUNTIME || text_starts_any(basename(path), system_modules) ||
+        strcmp(basename(path), "python") == 0 || text_starts_any(function, "_start __libc_start _Py ffi_call") ||
         strstr(path, "/lib-dynload/"))
         frame->role = ROLE_SYSTEM;
     else if (frame->owner || in_headers || frame->traits & TRAIT_LAUNCH_STUB ||

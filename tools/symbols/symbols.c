@@ -18,7 +18,7 @@ static struct module *module_named(struct symbols *symbols, const char *identity
 
 static void set_path(struct module *module, const char *path) {
     module->path = path;
-    module->name = text_leaf(path);
+    module->name = basename(path);
 }
 
 struct module *symbols_module(struct symbols *symbols, const struct cudaspy_module *record) {
@@ -175,7 +175,7 @@ static char *short_name(const char *function) {
 }
 
 const char *frame_label(const struct frame *frame) {
-    char *place = frame->file     ? text_format("%s:%u", text_leaf(frame->file), frame->line)
+    char *place = frame->file     ? text_format("%s:%u", basename(frame->file), frame->line)
                   : frame->module ? text_format("%s+0x%" PRIx64, frame->module->name, frame->offset)
                                   : text_format("0x%" PRIx64, frame->offset);
     if (!frame->function)
