@@ -21,8 +21,7 @@ struct table {
 #define TABLE_FIND(table, type, key) ((type *)table_find((table), sizeof(type), (key)))
 /* The key's entry, zeroed if it is new; NULL when there is no memory for it. */
 #define TABLE_INSERT(table, type, key) ((type *)table_insert((table), sizeof(type), (key)))
-#define TABLE_PREFETCH(table, type, key) \
-    ((table)->count ? __builtin_prefetch(table_slot((table), sizeof(type), table_home((table), (key)))) : (void)0)
+#define TABLE_PREFETCH(table, type, key) table_prefetch((table), sizeof(type), (key))
 #define TABLE_REMOVE(table, entry) table_remove((table), sizeof *(entry), (entry))
 #define TABLE_CLEAR(table, type) table_clear((table), sizeof(type))
 #define TABLE_EACH(table, type, entry)                                         \
@@ -62,10 +61,22 @@ static inline uint64_t *table_slot(const struct table *table, size_t entry_bytes
     return (uint64_t *)(void *)(table->slots + index * entry_bytes);
 }
 
+/* Fibonacci hashing spreads evenly spaced addresses with hardly a collision. Their low bits say little, and as zeros
+ * they would spoil the multiplier, so they are rotated away. */
+static inline uint64_t table_hash(uint64_t key) {
+    return (key >> 12 | key << 52) * 0x9e3779b97f4a7c15U;
+}
+
 static inline size_t table_home(const struct table *table, uint64_t key) {
-    /* Fibonacci hashing spreads evenly spaced addresses with hardly a collision. Their low bits say little, and as
-     * zeros they would spoil the multiplier, so they are rotated away. */
-    return (size_t)((key >> 12 | key << 52) * 0x9e3779b97f4a7c15U >> table->shift);
+    return (size_t)(table_hash(key) >> table->shift);
+}
+
+/* Needs no lock: if the table grows meanwhile, some other address is fetched, and that cannot fault. */
+__attribute__((no_sanitize("thread"))) static inline void table_prefetch(const struct table *table, size_t entry_bytes,
+                                                                         uint64_t key) {
+    size_t index = (size_t)(table_hash(key) >> __atomic_load_n(&table->shift, __ATOMIC_RELAXED));
+    __builtin_prefetch(
+        (const void *)((uintptr_t)__atomic_load_n(&table->slots, __ATOMIC_RELAXED) + index * entry_bytes));
 }
 
 /* The key's slot, or the empty one where it belongs. */
@@ -96,7 +107,7 @@ static inline void table_clear(struct table *table, size_t entry_bytes) {
     *table = (struct table){0};
 }
 
-static __attribute__((noinline, unused)) bool table_grow(struct table *table, size_t entry_bytes) {
+static __attribute__((cold, noinline, unused)) bool table_grow(struct table *table, size_t entry_bytes) {
     size_t capacity = table->capacity ? table->capacity * 2 : 64;
     struct table grown = {pages_take(capacity * entry_bytes), capacity, table->count,
                           64U - (unsigned)__builtin_ctzll(capacity)};

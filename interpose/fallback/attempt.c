@@ -9,6 +9,7 @@
 #include "record/log.h"
 #include "record/options.h"
 #include "record/snapshot.h"
+#include "system/hot.h"
 #include "system/loader.h"
 #include "system/note.h"
 
@@ -16,7 +17,7 @@ enum { POLL_LEAST_US = 500, POLL_MOST_US = 50000 };
 /* Smaller requests may dip into the reserve: a rescue would cost each of them a whole page of host memory. */
 #define RESERVE_GUARDED_LEAST_BYTES MIB
 
-atomic_int attempt_captures;
+HOT_READ atomic_int attempt_captures;
 
 /* Once a device has run out, ordinary allocations could take the last of it and leave none for a launch. From then on
  * they are checked against the reserve first. */
@@ -164,7 +165,7 @@ static bool shrinks(void) {
     return memchr(&options.fallbacks, CUDASPY_SHRINK, sizeof options.fallbacks) != NULL;
 }
 
-static __attribute__((noinline)) bool fail(struct attempt *attempt, enum cudaspy_failure_cause cause) {
+static COLD bool fail(struct attempt *attempt, enum cudaspy_failure_cause cause) {
     log_failure(attempt, cause);
     if (!options.fallbacks || attempt->result != CUDA_ERROR_OUT_OF_MEMORY)
         return false;
@@ -191,8 +192,7 @@ static bool would_take_reserve(const struct attempt *attempt) {
            shrink_host_has_room(attempt->origin->device, attempt->bytes);
 }
 
-static bool begin(struct attempt *attempt) {
-    attempt->stage = FIRST_TRY;
+static COLD bool begin_with_options(struct attempt *attempt) {
     attempt->result = CUDA_ERROR_OUT_OF_MEMORY;
     if (options.fail_at && limit_injects_failure(attempt->origin, attempt->bytes))
         return fail(attempt, CUDASPY_BY_FAIL);
@@ -201,18 +201,7 @@ static bool begin(struct attempt *attempt) {
     return admit(attempt) || fail(attempt, CUDASPY_BY_LIMIT);
 }
 
-bool attempt_next(struct attempt *attempt) {
-    if (attempt->stage == NOT_TRIED)
-        return begin(attempt);
-    if (attempt->claimed_bytes)
-        limit_release(attempt->origin->device, &attempt->claimed_bytes);
-    if (attempt->stage == FIRST_TRY) {
-        if (attempt->result != CUDA_SUCCESS)
-            return fail(attempt, CUDASPY_BY_DRIVER);
-        if (attempt->shape != SHAPE_HANDLE)
-            thread.refusals = 0;
-        return false;
-    }
+static COLD bool after_retry(struct attempt *attempt) {
     if (attempt->result == CUDA_ERROR_OUT_OF_MEMORY)
         return try_fallbacks(attempt);
     if (attempt->result != CUDA_SUCCESS)
@@ -220,4 +209,20 @@ bool attempt_next(struct attempt *attempt) {
     bool waited = attempt->result == CUDA_SUCCESS && attempt->modes_left;
     return conclude(attempt,
                     waited ? (struct cudaspy_rescue){CUDASPY_WAIT, 0, attempt->bytes} : (struct cudaspy_rescue){0});
+}
+
+bool attempt_next(struct attempt *attempt) {
+    if (attempt->stage == NOT_TRIED) {
+        attempt->stage = FIRST_TRY;
+        return !(options.fail_at | options.limit_bytes | options.fallbacks) || begin_with_options(attempt);
+    }
+    if (UNLIKELY(attempt->claimed_bytes))
+        limit_release(attempt->origin->device, &attempt->claimed_bytes);
+    if (attempt->stage == RETRYING)
+        return after_retry(attempt);
+    if (attempt->result != CUDA_SUCCESS)
+        return fail(attempt, CUDASPY_BY_DRIVER);
+    if (attempt->shape != SHAPE_HANDLE)
+        thread.refusals = 0;
+    return false;
 }

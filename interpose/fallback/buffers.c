@@ -3,9 +3,10 @@
 #include "record/options.h"
 #include "record/record.h"
 #include "system/host.h"
+#include "system/hot.h"
 #include "system/shield.h"
 
-atomic_size_t buffers_count;
+HOT_READ atomic_size_t buffers_count;
 static struct buffer *buffers; /* by address, under the recorder's lock */
 static size_t capacity;
 static _Atomic uint64_t pinned_bytes;
@@ -69,9 +70,7 @@ bool buffers_find(uint64_t address, struct buffer *buffer) {
     return found;
 }
 
-bool buffers_take(uint64_t address, bool ours, struct buffer *buffer) {
-    if (!buffers_exist())
-        return false;
+static COLD bool unlist(uint64_t address, bool ours, struct buffer *buffer) {
     record_lock();
     size_t count = count_up_to(address);
     bool found = count > 0 && buffers[count - 1].address == address && (buffers[count - 1].context != NULL) == ours;
@@ -81,6 +80,10 @@ bool buffers_take(uint64_t address, bool ours, struct buffer *buffer) {
     }
     record_unlock();
     return found;
+}
+
+bool buffers_take(uint64_t address, bool ours, struct buffer *buffer) {
+    return buffers_exist() && unlist(address, ours, buffer);
 }
 
 /* Steps down through the list without holding the lock between steps. Start at UINT64_MAX. */
@@ -102,7 +105,7 @@ void buffers_dismantle(const struct buffer *buffer) {
     buffers_unpin_host(buffer->host_bytes);
 }
 
-CUresult buffers_free(const struct buffer *buffer) {
+COLD CUresult buffers_free(const struct buffer *buffer) {
     CUcontext popped;
     CUresult result = driver.context_push(buffer->context);
     if (result == CUDA_SUCCESS) {

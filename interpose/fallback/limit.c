@@ -5,6 +5,7 @@
 #include "record/devices.h"
 #include "record/options.h"
 #include "record/pools.h"
+#include "system/hot.h"
 
 /* Granted, and perhaps not yet in the driver's figure. */
 static _Atomic uint64_t in_flight_bytes[CUDASPY_NO_DEVICE + 1];
@@ -48,7 +49,7 @@ bool limit_claim(const struct origin *origin, uint64_t bytes, CUmemoryPool pool,
     }
 }
 
-void limit_release(unsigned device, uint64_t *claimed_bytes) {
+COLD void limit_release(unsigned device, uint64_t *claimed_bytes) {
     in_flight_bytes[device] -= *claimed_bytes;
     *claimed_bytes = 0;
 }

@@ -12,8 +12,8 @@ struct context {
 
 static struct table contexts; /* under the recorder's lock */
 /* A primary context keeps its handle through resets. */
-static _Atomic(CUcontext) primaries[CUDASPY_NO_DEVICE + 1];
-static atomic_uint primaries_used;
+static HOT_READ _Atomic(CUcontext) primaries[CUDASPY_NO_DEVICE + 1];
+static HOT_READ atomic_uint primaries_used;
 
 static unsigned primary_device(CUcontext context) {
     for (unsigned device = 0, used = primaries_used; context && device < used; device++)

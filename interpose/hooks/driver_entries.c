@@ -12,16 +12,18 @@
 #undef cuDevicePrimaryCtxRelease
 #undef cuDevicePrimaryCtxReset
 
-static void *find_in_driver(struct entry *entry) {
-    void *next = atomic_load_explicit(&entry->next, memory_order_relaxed);
-    if (next)
-        return next;
+static COLD void *look_up(struct entry *entry) {
     /* RTLD_NEXT keeps another preloaded hook in the chain, but misses a driver that was loaded RTLD_LOCAL. */
-    next = loader_symbol(RTLD_NEXT, entry->symbol, NULL);
+    void *next = loader_symbol(RTLD_NEXT, entry->symbol, NULL);
     if (!next && loader_driver())
         next = loader_symbol(loader_driver(), entry->symbol, NULL);
     entry->next = next;
     return next;
+}
+
+static inline void *find_in_driver(struct entry *entry) {
+    void *next = atomic_load_explicit(&entry->next, memory_order_relaxed);
+    return next ? next : look_up(entry);
 }
 
 /* The body is repeated in each function, because the stack is walked from that function's own frame. */

@@ -6,7 +6,7 @@
 
 THREAD_LOCAL struct hook_thread hook_thread;
 
-void hook_failed(struct hook_call *call, struct cudaspy_failure failure) {
+COLD void hook_failed(struct hook_call *call, struct cudaspy_failure failure) {
     hook_start();
     /* A runtime call that cannot make its context fails here, and only it knows the size that was wanted. */
     failure.bytes = failure.bytes ? failure.bytes : hook_thread.via_bytes;
@@ -30,7 +30,8 @@ CUresult hook_watched(struct hook_call *call, CUresult result) {
     return result;
 }
 
-CUresult hook_noted(struct hook_call *call, CUresult result, uint64_t address, uint64_t bytes) {
+__attribute__((noinline)) CUresult hook_noted(struct hook_call *call, CUresult result, uint64_t address,
+                                              uint64_t bytes) {
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         hook_failed(call, (struct cudaspy_failure){.result = result, .bytes = bytes});
     else
@@ -45,6 +46,7 @@ struct attempt hook_allocating(struct hook_call *call, enum cudaspy_kind kind, u
     call->origin.kind = (uint8_t)kind;
     call->context = driver_current_context();
     call->origin.device = (uint8_t)context_device_of_current(call->context);
+    record_foresee(&call->origin);
     return (struct attempt){&call->origin, bytes};
 }
 

@@ -5,6 +5,7 @@
 
 #include "fallback/attempt.h"
 #include "record/blocks.h"
+#include "system/hot.h"
 #include "system/loader.h"
 
 struct hook_thread {

@@ -15,8 +15,8 @@ static CUresult finish(struct hook_call *call, const struct attempt *attempt, CU
     return attempt->result;
 }
 
-CUresult linear_allocate(struct hook_call *call, CUresult (*real)(CUdeviceptr *, size_t), CUdeviceptr *out,
-                         size_t bytes) {
+HOT CUresult linear_allocate(struct hook_call *call, CUresult (*real)(CUdeviceptr *, size_t), CUdeviceptr *out,
+                             size_t bytes) {
     struct attempt attempt = hook_allocating(call, CUDASPY_KIND_LINEAR, bytes);
     attempt.shape = out ? SHAPE_LINEAR : SHAPE_FIXED;
     while (attempt_next(&attempt))
@@ -41,7 +41,7 @@ CUresult linear_allocate_pitched(struct hook_call *call,
     return finish(call, &attempt, out);
 }
 
-CUresult linear_free(struct hook_call *call, CUresult (*real)(CUdeviceptr), CUdeviceptr address) {
+HOT CUresult linear_free(struct hook_call *call, CUresult (*real)(CUdeviceptr), CUdeviceptr address) {
     struct buffer buffer;
     hook_freeing(call, CUDASPY_KIND_LINEAR, address);
     return hook_freed(call, buffers_take(address, true, &buffer) ? buffers_free(&buffer) : real(address));

@@ -22,7 +22,7 @@ static bool is_captured(CUstream stream) {
 
 /* While a process has used one device, every stream is on it. */
 enum { NONE_YET = -1, SEVERAL = -2 };
-static atomic_int only_device = NONE_YET;
+static HOT_READ atomic_int only_device = NONE_YET;
 
 void pool_note_device(unsigned device) {
     int before = NONE_YET;
@@ -56,6 +56,7 @@ struct attempt pool_allocating(struct hook_call *call, CUmemoryPool pool, uint64
     call->origin.kind = captured                               ? CUDASPY_KIND_NONE
                         : known && device == CUDASPY_NO_DEVICE ? CUDASPY_KIND_PINNED
                                                                : CUDASPY_KIND_POOL;
+    record_foresee(&call->origin);
     return (struct attempt){&call->origin, bytes, SHAPE_POOLED, .pool = pool};
 }
 

@@ -23,16 +23,16 @@ EXPORTED void torch_report_usage(void *address, int64_t bytes, size_t allocated_
 EXPORTED void torch_report_failure(int64_t bytes, size_t allocated_bytes, size_t reserved_bytes,
                                    struct torch_device device) __asm__(REPORT_FAILURE);
 
+static COLD void *find_original(const char *symbol) {
+    /* Python loads libc10.so RTLD_LOCAL, where RTLD_NEXT does not look. */
+    void *found = loader_symbol(RTLD_NEXT, symbol, NULL);
+    found = found ? found : loader_symbol_in("libc10.so", symbol, NULL);
+    return found ? found : loader_symbol_anywhere(symbol, NULL);
+}
+
 static void *original(void *_Atomic *cached, const char *symbol) {
     void *found = atomic_load_explicit(cached, memory_order_relaxed);
-    if (found)
-        return found;
-    /* Python loads libc10.so RTLD_LOCAL, where RTLD_NEXT does not look. */
-    found = loader_symbol(RTLD_NEXT, symbol, NULL);
-    found = found ? found : loader_symbol_in("libc10.so", symbol, NULL);
-    found = found ? found : loader_symbol_anywhere(symbol, NULL);
-    *cached = found;
-    return found;
+    return found ? found : (*cached = find_original(symbol));
 }
 
 /* A forked data loader, which has no log, drops its copies of the parent's tensors. */
@@ -41,16 +41,16 @@ static bool is_recorded(struct torch_device device) {
 }
 
 static void log_cache(unsigned device, uint64_t reserved_bytes) {
-    static _Atomic uint64_t logged_bytes[CUDASPY_NO_DEVICE + 1];
+    static HOT_READ _Atomic uint64_t logged_bytes[CUDASPY_NO_DEVICE + 1];
     if (atomic_load_explicit(&logged_bytes[device], memory_order_relaxed) == reserved_bytes)
         return;
     logged_bytes[device] = reserved_bytes;
     record_write(&(struct cudaspy_record){CUDASPY_CACHE, .cache = {device, reserved_bytes}});
 }
 
-void torch_report_usage(void *address, int64_t bytes, size_t allocated_bytes, size_t reserved_bytes,
-                        struct torch_device device) {
-    static void *_Atomic cached;
+HOT void torch_report_usage(void *address, int64_t bytes, size_t allocated_bytes, size_t reserved_bytes,
+                            struct torch_device device) {
+    static HOT_READ void *_Atomic cached;
     int saved_errno = errno;
     if (is_recorded(device) && address) {
         struct origin origin = {"tensor", NULL, bytes > 0 ? __builtin_frame_address(0) : NULL, CUDASPY_KIND_TENSOR,

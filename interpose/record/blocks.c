@@ -1,20 +1,21 @@
 #include "record/blocks.h"
 
 #include "record/log.h"
+#include "system/hot.h"
 
 struct level {
     uint64_t live_bytes, peak_bytes;
 };
 
-static struct {
+static HOT_WRITTEN _Alignas(64) struct {
     struct table live;
-    struct level levels[CUDASPY_NO_DEVICE + 1][2]; /* device memory, tensors */
     uint64_t revision;
     bool freed_since_allocation;
+    struct level levels[CUDASPY_NO_DEVICE + 1][2]; /* device memory, tensors */
 } state;
 
 /* Since they were last logged. Threads may lose each other's counts, which is cheaper than an atomic addition. */
-static _Atomic uint64_t launches, launches_to_log;
+static HOT_WRITTEN _Atomic uint64_t launches, launches_to_log;
 enum { SUSTAINED_LAUNCHES = 4 * CUDASPY_LAUNCHES_A_CYCLE };
 
 static __attribute__((noinline)) void log_launches(void) {
@@ -52,12 +53,17 @@ static inline void end(const struct origin *caller, struct block *block) {
     state.freed_since_allocation = true;
 }
 
+/* The address has been given out again, so its block ended without our seeing it. */
+static COLD struct block *replace(struct block *stale) {
+    uint64_t key = stale->key;
+    end(&(struct origin){.call = "(reused)", .flags = CUDASPY_IMPLIED}, stale);
+    return TABLE_INSERT(&state.live, struct block, key);
+}
+
 static inline uint64_t begin(const struct block *block, enum cudaspy_record_type type, uint64_t absent_bytes) {
     struct block *entry = block->origin ? TABLE_INSERT(&state.live, struct block, block->key) : NULL;
-    if (entry && entry->origin) {
-        end(&(struct origin){.call = "(reused)", .flags = CUDASPY_IMPLIED}, entry);
-        entry = TABLE_INSERT(&state.live, struct block, block->key);
-    }
+    if (entry && entry->origin)
+        entry = replace(entry);
     if (!entry) {
         log_lose();
         return 0;
@@ -73,11 +79,11 @@ static inline uint64_t begin(const struct block *block, enum cudaspy_record_type
     return log_write_block(type, block->origin, cudaspy_key_address(block->key), block->bytes, absent_bytes);
 }
 
-uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t bytes, uint64_t absent_bytes,
-                    const void *context) {
-    uint32_t number = record_lock_for(origin);
-    struct block block = {
-        cudaspy_block_key(origin->kind, address), bytes, context, number, origin->kind, origin->device};
+HOT uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t bytes, uint64_t absent_bytes,
+                        const void *context) {
+    uint64_t key = cudaspy_block_key(origin->kind, address);
+    TABLE_PREFETCH(&state.live, struct block, key);
+    struct block block = {key, bytes, context, record_lock_for(origin), origin->kind, origin->device};
     uint64_t time_us = begin(&block, CUDASPY_ALLOC, absent_bytes);
     record_unlock();
     return time_us;
@@ -89,11 +95,13 @@ void blocks_add_numbered(const struct block *block) {
     record_unlock();
 }
 
-bool blocks_remove(const struct origin *origin, uint64_t address, struct block *removed) {
+HOT bool blocks_remove(const struct origin *origin, uint64_t address, struct block *removed) {
     if (!record_started())
         return false;
+    uint64_t key = cudaspy_block_key(origin->kind, address);
+    TABLE_PREFETCH(&state.live, struct block, key);
     record_lock();
-    struct block *block = TABLE_FIND(&state.live, struct block, cudaspy_block_key(origin->kind, address));
+    struct block *block = TABLE_FIND(&state.live, struct block, key);
     if (block && removed)
         *removed = *block;
     if (block)
@@ -102,7 +110,7 @@ bool blocks_remove(const struct origin *origin, uint64_t address, struct block *
     return block != NULL;
 }
 
-void blocks_restore(const struct block *removed) {
+COLD void blocks_restore(const struct block *removed) {
     record_lock();
     begin(removed, CUDASPY_UNFREE, 0);
     record_unlock();
@@ -119,22 +127,22 @@ void blocks_remove_context(const struct origin *origin, const void *context) {
     record_unlock();
 }
 
-void blocks_note_launch(void) {
-    uint64_t count = atomic_load_explicit(&launches, memory_order_relaxed) + 1;
-    atomic_store_explicit(&launches, count, memory_order_relaxed);
-    if (count != atomic_load_explicit(&launches_to_log, memory_order_relaxed))
-        return;
+static COLD void log_launches_until(uint64_t next_count) {
     record_lock();
     log_launches();
-    launches_to_log = count == 1 ? SUSTAINED_LAUNCHES : 0;
+    launches_to_log = next_count;
     record_unlock();
 }
 
+void blocks_note_launch(void) {
+    uint64_t count = atomic_load_explicit(&launches, memory_order_relaxed) + 1;
+    atomic_store_explicit(&launches, count, memory_order_relaxed);
+    if (count == atomic_load_explicit(&launches_to_log, memory_order_relaxed))
+        log_launches_until(count == 1 ? SUSTAINED_LAUNCHES : 0);
+}
+
 void blocks_watch_launches(void) {
-    record_lock();
-    log_launches();
-    launches_to_log = 1;
-    record_unlock();
+    log_launches_until(1);
 }
 
 uint64_t blocks_revision(void) {

@@ -5,13 +5,14 @@
 #include "record/pools.h"
 #include "record/record.h"
 #include "system/driver.h"
+#include "system/hot.h"
 
 /* A reading takes about 6 us: 0.06% of the interval, and 3% of what an allocation this large takes. */
 #define SAMPLE_INTERVAL_US 10000
 #define SAMPLE_ALWAYS_BYTES (64 * MIB)
 
 static atomic_bool described[CUDASPY_NO_DEVICE];
-static _Atomic uint64_t sample_due_us[CUDASPY_NO_DEVICE];
+static HOT_READ _Atomic uint64_t sample_due_us[CUDASPY_NO_DEVICE];
 
 static uint64_t attribute(unsigned device, int name) {
     int value = 0;
@@ -74,7 +75,7 @@ bool devices_read(unsigned device, struct device_memory *memory) {
     return true;
 }
 
-bool devices_sample(unsigned device, struct device_memory *memory) {
+COLD bool devices_sample(unsigned device, struct device_memory *memory) {
     devices_describe(device);
     pools_refresh_device(device);
     if (!devices_read(device, memory))

@@ -13,15 +13,15 @@
 #include "cudaspy/format.h"
 
 struct log_file {
-    char path[PATH_MAX];
     struct cudaspy_header *header; /* NULL until there is a file */
-    struct cudaspy_header unmapped_header;
-    char *window;        /* NULL when appending */
-    uint64_t end_offset; /* our own copy: whoever can write the file can change the header */
+    char *window;                  /* NULL when appending */
+    uint64_t end_offset;           /* our own copy: whoever can write the file can change the header */
     uint64_t window_offset, allocated_bytes, most_bytes;
+    struct cudaspy_header unmapped_header;
     dev_t device;
     ino_t inode;
     int descriptor; /* the program can close or reuse it: see file_check */
+    char path[PATH_MAX];
 };
 
 /* Makes `directory` if need be, and in it `stem`.cudaspy or the first free `stem`.N.cudaspy. */

@@ -8,23 +8,25 @@
 #include "record/file.h"
 #include "record/fold.h"
 #include "record/options.h"
+#include "system/clock.h"
 #include "system/fault.h"
+#include "system/hot.h"
 #include "system/loader.h"
 #include "system/note.h"
 #include "system/shield.h"
 
-enum { BLOCK_RECORD_MOST_BYTES = 80, BURST_GAP_US = 50, BURST_READINGS_LEAST = 16, CLOCK_REUSES = 7 };
+enum { BLOCK_RECORD_MOST_BYTES = 80 };
 
-static struct {
-    struct log_file file;
+static HOT_WRITTEN struct {
     struct codec codec;
-    uint64_t start_us, fold_offset, burst_readings, clock_reuses;
-    struct timespec tick;
+    struct quick_clock clock;
+    uint64_t start_us;
     bool writable;
-    char quoted_path[800];
-    uint8_t buffer[CODEC_BUFFER_BYTES];
+    struct log_file file;
+    uint64_t fold_offset;
 } state;
 
+static char quoted_path[800];
 static THREAD_LOCAL uint32_t thread_id;
 
 static void append_name(char *stem, size_t size, struct cudaspy_text name) {
@@ -41,7 +43,7 @@ static void append_name(char *stem, size_t size, struct cudaspy_text name) {
 
 static void quote_path(void) {
     const char *path = state.file.path;
-    char *out = state.quoted_path, *end = out + sizeof state.quoted_path - sizeof "'\\'''";
+    char *out = quoted_path, *end = out + sizeof quoted_path - sizeof "'\\'''";
     bool needs_quotes = strpbrk(path, " \t\n!\"#$&'()*;<>?[\\]^`{|}~") != NULL;
     out = stpcpy(out, needs_quotes ? "'" : "");
     for (; *path && out < end; path++)
@@ -71,14 +73,14 @@ void log_open(const struct cudaspy_process *process) {
     quote_path();
     log_write(&(struct cudaspy_record){CUDASPY_PROCESS, .process = *process});
     if (state.writable)
-        note("recording to %s", state.quoted_path);
+        note("recording to %s", quoted_path);
 }
 
 uint64_t log_now_us(void) {
     return clock_us(CLOCK_MONOTONIC) - state.start_us;
 }
 
-void log_lose(void) {
+COLD void log_lose(void) {
     /* Without a mapping each store is a write, so the count on disk is only brought up to date now and then. */
     if (state.file.header && __builtin_popcountll(++state.file.header->lost_records) == 1)
         file_store_header(&state.file);
@@ -87,7 +89,7 @@ void log_lose(void) {
 /* Later records would refer to lost ones, so the log ends here. */
 static void stop(const char *reason, const char *remedy) {
     state.writable = false;
-    note("recording stopped: %s: %s; %s", state.quoted_path, reason, remedy);
+    note("recording stopped: %s: %s; %s", quoted_path, reason, remedy);
 }
 
 static const char *error_text(int error) {
@@ -111,23 +113,8 @@ static __attribute__((noinline)) void fold(void) {
         stop(error_text(error), "the program runs on");
 }
 
-/* Reading the clock costs as much as writing a record. In a burst, one reading serves several records, for as long as
- * the kernel's tick, which is nearly free to read, has not moved. */
-static inline uint64_t recent_time_us(void) {
-    struct timespec tick;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &tick);
-    if (state.clock_reuses > 0 && tick.tv_nsec == state.tick.tv_nsec && tick.tv_sec == state.tick.tv_sec) {
-        state.clock_reuses--;
-        return state.codec.time_us;
-    }
-    uint64_t now_us = log_now_us();
-    state.burst_readings = now_us - state.codec.time_us < BURST_GAP_US ? state.burst_readings + 1 : 0;
-    state.clock_reuses = state.burst_readings >= BURST_READINGS_LEAST ? CLOCK_REUSES : 0;
-    state.tick = tick;
-    return now_us;
-}
-
-void log_write(struct cudaspy_record *record) {
+__attribute__((noinline)) void log_write(struct cudaspy_record *record) {
+    static uint8_t buffer[CODEC_BUFFER_BYTES];
     if (state.writable && state.file.end_offset >= state.fold_offset)
         fold();
     record->time_us = log_now_us();
@@ -135,7 +122,7 @@ void log_write(struct cudaspy_record *record) {
         if (!thread_id)
             thread_id = (uint32_t)syscall(SYS_gettid);
         record->thread = thread_id;
-        int error = file_append(&state.file, codec_encode(&state.codec, record, state.buffer));
+        int error = file_append(&state.file, codec_encode(&state.codec, record, buffer));
         if (!error)
             return;
         stop(error_text(error), "the program runs on");
@@ -155,9 +142,9 @@ uint64_t log_write_block(enum cudaspy_record_type type, uint32_t origin, uint64_
                          uint64_t absent_bytes) {
     char *room =
         state.writable && thread_id && !fault_happened() ? file_room(&state.file, BLOCK_RECORD_MOST_BYTES) : NULL;
-    if (!room || type == CUDASPY_UNFREE)
+    if (UNLIKELY(!room || type == CUDASPY_UNFREE))
         return write_block_slowly(type, (struct cudaspy_alloc){origin, address, bytes, absent_bytes});
-    uint64_t time_us = recent_time_us();
+    uint64_t time_us = clock_quick_us(&state.clock) - state.start_us;
     /* A short record leaves the first byte of the encoder's buffer alone. */
     uint8_t *buffer = (uint8_t *)room - 1;
     struct cudaspy_text written =
@@ -174,7 +161,7 @@ uint64_t log_write_block(enum cudaspy_record_type type, uint32_t origin, uint64_
 }
 
 const char *log_quoted_path(void) {
-    return state.quoted_path[0] ? state.quoted_path : NULL;
+    return quoted_path[0] ? quoted_path : NULL;
 }
 
 void log_mark_exit(int status) {
@@ -189,6 +176,7 @@ void log_mark_exit(int status) {
 void log_forget(void) {
     file_close_descriptor(&state.file);
     fault_guard(NULL, 0);
-    memset(&state, 0, offsetof(__typeof__(state), buffer));
+    memset(&state, 0, sizeof state);
+    quoted_path[0] = '\0';
     thread_id = 0;
 }

@@ -2,9 +2,10 @@
 
 #include <stdlib.h>
 
+#include "system/hot.h"
 #include "system/note.h"
 
-struct options options;
+HOT_READ struct options options;
 
 void options_load(void) {
     for (const struct option_row *row = option_rows; row < option_rows + COUNT_OF(option_rows); row++) {

@@ -12,6 +12,7 @@
 #include "record/log.h"
 #include "record/modules.h"
 #include "record/options.h"
+#include "system/hot.h"
 #include "system/loader.h"
 #include "system/lock.h"
 #include "system/shield.h"
@@ -24,11 +25,12 @@ struct recent {
 
 enum { RECENT_MAX = 1 << 19 };
 
-atomic_bool record_is_started;
+HOT_READ atomic_bool record_is_started;
 static atomic_bool ever_started;
 static pid_t recording_pid;
-static struct lock lock;
-static struct table recent;
+static HOT_WRITTEN struct lock lock;
+static HOT_READ struct table recent;
+static HOT_READ struct recent last_stackless;
 static char phase[CUDASPY_MARK_MAX + 1]; /* marked before there was a log */
 /* A signal handler may fork or exit while its thread holds the lock. */
 static THREAD_LOCAL volatile bool holding;
@@ -64,6 +66,7 @@ static void after_fork_in_child(void) {
     blocks_forget();
     devices_forget();
     TABLE_CLEAR(&recent, struct recent);
+    last_stackless.hash = 0;
     after_fork_in_parent();
 }
 
@@ -90,7 +93,7 @@ static void write_mark(void) {
     log_write(&(struct cudaspy_record){CUDASPY_MARK, .mark = {text_of(phase)}});
 }
 
-void record_start(void) {
+COLD void record_start(void) {
     if (record_started())
         return;
     struct shield shield;
@@ -128,10 +131,18 @@ static uint32_t remember(uint64_t hash, uint32_t number) {
     return number;
 }
 
+static COLD uint32_t learn_stackless(const struct origin *origin, uint64_t hash) {
+    return remember(hash, intern_origin(origin, NULL));
+}
+
 uint32_t record_stackless(const struct origin *origin) {
     uint64_t hash = origin_hash(origin, 0);
-    const struct recent *entry = TABLE_FIND(&recent, struct recent, hash);
-    return entry ? entry->number : remember(hash, intern_origin(origin, NULL));
+    if (UNLIKELY(last_stackless.hash != hash)) {
+        const struct recent *entry = TABLE_FIND(&recent, struct recent, hash);
+        last_stackless.number = entry ? entry->number : learn_stackless(origin, hash);
+        last_stackless.hash = last_stackless.number ? hash : 0;
+    }
+    return last_stackless.number;
 }
 
 /* A tensor's native frames are the framework's own, and there are many more tensors than driver calls. */
@@ -158,13 +169,24 @@ static __attribute__((noinline)) uint32_t learn(const struct origin *origin, uin
     return number;
 }
 
-uint32_t record_lock_for(const struct origin *origin) {
-    uint64_t hash = origin->base ? origin_hash(origin, stack_hash(origin->base, python_suffices(origin))) : 0;
-    record_lock();
+static uint64_t stack_of(const struct origin *origin) {
     if (!origin->base)
+        return 0;
+    return origin->stack ? origin->stack : stack_hash(origin->base, python_suffices(origin));
+}
+
+void record_foresee(struct origin *origin) {
+    origin->stack = stack_of(origin);
+    TABLE_PREFETCH(&recent, struct recent, origin_hash(origin, origin->stack));
+}
+
+uint32_t record_lock_for(const struct origin *origin) {
+    uint64_t hash = origin_hash(origin, stack_of(origin));
+    record_lock();
+    if (UNLIKELY(!origin->base))
         return record_stackless(origin);
     const struct recent *entry = TABLE_FIND(&recent, struct recent, hash);
-    return entry ? entry->number : learn(origin, hash);
+    return UNLIKELY(!entry) ? learn(origin, hash) : entry->number;
 }
 
 uint32_t record_origin(const struct origin *origin) {
@@ -173,7 +195,7 @@ uint32_t record_origin(const struct origin *origin) {
     return number;
 }
 
-void record_write(struct cudaspy_record *record) {
+__attribute__((noinline)) void record_write(struct cudaspy_record *record) {
     record_lock();
     log_write(record);
     record_unlock();

@@ -16,6 +16,7 @@ struct origin {
     const char *call, *via;
     const void *base; /* the hook's frame, for a stack; NULL for none */
     uint8_t kind, device, flags;
+    uint64_t stack; /* its hash, once record_foresee has taken it */
 };
 
 static inline uint64_t origin_hash(const struct origin *origin, uint64_t stack) {
@@ -39,6 +40,9 @@ bool record_ever_started(void);
 /* Other modules keep their own small tables under this lock too, so that a fork finds all of them whole. */
 void record_lock(void);
 void record_unlock(void);
+
+/* Hashes the stack now, so that the origin's number can be fetched from memory while the driver works. Optional. */
+void record_foresee(struct origin *origin);
 
 /* Takes the lock, which the caller releases, and returns the origin's number; 0 if it could not be kept. */
 uint32_t record_lock_for(const struct origin *origin);

@@ -5,6 +5,8 @@
 #include <unwind.h>
 
 #include "common/table.h"
+#include "common/units.h"
+#include "system/hot.h"
 #include "system/loader.h"
 
 /* A stack's hash is the sum of these, so that no frame's work waits for the one before. */
@@ -34,7 +36,7 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *context, void *data) {
     return ++walk->depth < NATIVE_DEPTH_MAX ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
-static __attribute__((noinline)) size_t walk_generally(const void *base, struct native_frame *frames, uint64_t *hash) {
+static COLD size_t walk_generally(const void *base, struct native_frame *frames, uint64_t *hash) {
     struct general_walk walk = {.base = (uintptr_t)base, .frames = frames};
     _Unwind_Backtrace(visit, &walk);
     *hash = walk.hash;
@@ -59,16 +61,18 @@ struct frame_state *__frame_state_for(void *address, struct frame_state *state);
 const void *_Unwind_Find_FDE(void *address, void *bases[3]);
 extern void *__libc_stack_end;
 
-/* A rule is 32 bits: the caller's stack pointer as an offset in bytes (23 bits, of which the low three are zero and
- * hold the kind), and how many words below that rbp is saved (9 bits, 0 if it is left alone). */
+/* A rule is 28 bits: the caller's stack pointer as an offset in bytes (22 bits, of which the low three are zero and
+ * hold the kind), and how many words below that rbp is saved (6 bits, 0 if it is left alone). */
 enum rule_kind { FROM_RSP = 1, FROM_RBP, OUTERMOST, NEEDS_GENERAL_WALK };
-enum { KIND_MASK = 7, OFFSET_BITS = 23, OFFSET_MASK = (1 << OFFSET_BITS) - 8, SAVED_WORDS_MAX = 511 };
+enum { RULE_BITS = 28, KIND_MASK = 7, OFFSET_BITS = 22, OFFSET_MASK = (1 << OFFSET_BITS) - 8, SAVED_WORDS_MAX = 63 };
 
-/* Two ways a set. An entry is the rest of the address above its rule: one word, so threads need no lock. */
-enum { SET_BITS = 15 };
-static _Atomic uint64_t rules[1 << SET_BITS][2];
+/* An entry is an address, less the low bits that its place implies, above its rule: one word, so threads need no lock.
+ * `rules` has two ways a set and room for any program, so its entries lie pages apart; `nearby` keeps the latest ones
+ * within four pages. */
+enum { NEARBY_BITS = 11, SET_BITS = 15 };
+static _Atomic uint64_t nearby[1 << NEARBY_BITS], rules[2 << SET_BITS];
 
-static uint32_t derive_rule(uintptr_t return_address) {
+static COLD uint32_t derive_rule(uintptr_t return_address) {
     void *call = (void *)(return_address - 1), *bases[3];
     struct frame_state state;
     if (!_Unwind_Find_FDE(call, bases))
@@ -90,19 +94,30 @@ static uint32_t derive_rule(uintptr_t return_address) {
            (state.cfa_register == DWARF_RSP ? FROM_RSP : FROM_RBP);
 }
 
-static inline uint32_t rule_for(uintptr_t return_address) {
-    _Atomic uint64_t *set = rules[return_address & ((1 << SET_BITS) - 1)];
-    uint32_t tag = (uint32_t)(return_address >> SET_BITS);
+static inline bool entry_is_for(uint64_t entry, uintptr_t return_address) {
+    return entry >> RULE_BITS == return_address >> NEARBY_BITS;
+}
+
+static __attribute__((noinline)) uint64_t entry_for(uintptr_t return_address) {
+    _Atomic uint64_t *set = &rules[return_address % (1 << SET_BITS) * 2];
     uint64_t first = atomic_load_explicit(&set[0], memory_order_relaxed);
-    if (__builtin_expect(first >> 32 == tag, 1))
-        return (uint32_t)first;
-    uint64_t second = atomic_load_explicit(&set[1], memory_order_relaxed);
-    if (second >> 32 == tag)
-        return (uint32_t)second;
-    uint32_t rule = derive_rule(return_address);
+    if (entry_is_for(first, return_address))
+        return first;
+    uint64_t entry = atomic_load_explicit(&set[1], memory_order_relaxed);
+    if (entry_is_for(entry, return_address))
+        return entry;
+    entry = return_address >> NEARBY_BITS << RULE_BITS | derive_rule(return_address);
     atomic_store_explicit(&set[1], first, memory_order_relaxed);
-    atomic_store_explicit(&set[0], (uint64_t)tag << 32 | rule, memory_order_relaxed);
-    return rule;
+    atomic_store_explicit(&set[0], entry, memory_order_relaxed);
+    return entry;
+}
+
+static inline uint32_t rule_for(uintptr_t return_address) {
+    _Atomic uint64_t *place = &nearby[return_address % (1 << NEARBY_BITS)];
+    uint64_t entry = atomic_load_explicit(place, memory_order_relaxed);
+    if (UNLIKELY(!entry_is_for(entry, return_address)))
+        atomic_store_explicit(place, entry = entry_for(return_address), memory_order_relaxed);
+    return entry % (1 << RULE_BITS);
 }
 
 /* A step needs the rule, which needs the return address, which needs the last step. Guessing that a frame is the one
@@ -120,9 +135,9 @@ struct guess {
 /* The last serves all the frames that are deeper still. */
 static THREAD_LOCAL struct guess guesses[GUESSES + 1];
 static THREAD_LOCAL unsigned guessed_generation;
-static atomic_uint generation;
+static HOT_READ atomic_uint generation;
 
-static __attribute__((noinline)) void learn(struct guess *guess, uintptr_t return_address, size_t depth) {
+static inline void learn(struct guess *guess, uintptr_t return_address, size_t depth) {
     uint32_t rule = rule_for(return_address);
     *guess = (struct guess){return_address, frame_hash(return_address, depth), rule & OFFSET_MASK,
                             (uint16_t)((rule >> OFFSET_BITS) * sizeof(uintptr_t)), rule & KIND_MASK};
@@ -134,7 +149,6 @@ static inline uintptr_t stack_top(uintptr_t stack_pointer) {
     return stack_pointer < descriptor ? descriptor : (uintptr_t)__libc_stack_end + 64;
 }
 
-#define UNLIKELY(condition) __builtin_expect((condition), 0)
 #define READS_THE_STACK __attribute__((no_sanitize("address", "thread")))
 
 READS_THE_STACK __attribute__((always_inline)) static inline size_t walk(const void *base, struct native_frame *frames,
@@ -180,11 +194,16 @@ READS_THE_STACK size_t native_walk(const void *base, struct native_frame *frames
     return frames ? walk(base, frames, hash) : walk(base, NULL, hash);
 }
 
+/* Pages that were never written are left unbacked. */
+static void erase(_Atomic uint64_t *entries, size_t count) {
+    for (size_t index = 0; index < count; index++)
+        if (atomic_load_explicit(&entries[index], memory_order_relaxed))
+            atomic_store_explicit(&entries[index], 0, memory_order_relaxed);
+}
+
 void native_forget(void) {
-    for (size_t set = 0; set < 1 << SET_BITS; set++)
-        for (size_t way = 0; way < 2; way++)
-            if (atomic_load_explicit(&rules[set][way], memory_order_relaxed))
-                atomic_store_explicit(&rules[set][way], 0, memory_order_relaxed);
+    erase(rules, COUNT_OF(rules));
+    erase(nearby, COUNT_OF(nearby));
     generation++;
 }
 

@@ -7,6 +7,7 @@
 
 #include "common/table.h"
 #include "common/units.h"
+#include "system/hot.h"
 #include "system/loader.h"
 #include "system/note.h"
 
@@ -32,14 +33,14 @@ enum { OBJECT_TYPE = 8, OBJECT_LENGTH = 16, STRING_STATE = 32, BYTES_DATA = 32 }
 enum { STRING_KIND_SHIFT = 2, STRING_COMPACT = 0x20, STRING_ASCII = 0x40 };
 enum { OWNED_BY_GENERATOR = 1, OWNED_BY_INTERPRETER_LEAST = 3, REFERENCE_TAG_MASK = 3, CODE_UNIT_BYTES = 2 };
 
-static struct {
+static HOT_READ struct {
     const char *(*this_thread)(void);
     int (*is_finalizing)(void);
     int (*line_of)(const void *code, int offset);
     const void *code_type;
 } python;
 
-static const struct layout *_Atomic attached;
+static HOT_READ const struct layout *_Atomic attached;
 
 #define MEMBER(type, object, offset) (*(type const *)(const void *)((const char *)(object) + (offset)))
 #define POINTER(object, offset) MEMBER(const char *, object, offset)

@@ -3,10 +3,11 @@
 #include <stdatomic.h>
 
 #include "common/table.h"
+#include "system/hot.h"
 
 static struct stack *_Atomic spare;
 
-uint64_t stack_hash(const void *base, bool python_suffices) {
+HOT uint64_t stack_hash(const void *base, bool python_suffices) {
     uint64_t python_hash = 0, native_hash = 0;
     if (python_walk(NULL, &python_hash) == 0 || !python_suffices)
         native_walk(base, NULL, &native_hash);

@@ -3,10 +3,11 @@
 #include <stdatomic.h>
 
 #include "cudaspy/format.h"
+#include "system/hot.h"
 #include "system/loader.h"
 
-struct driver driver;
-atomic_bool driver_is_attached;
+HOT_READ struct driver driver;
+HOT_READ atomic_bool driver_is_attached;
 
 static CUresult not_supported(void) {
     return CUDA_ERROR_NOT_SUPPORTED;
@@ -17,7 +18,7 @@ static void *find(void *library, const char *symbol) {
     return function ? function : (void *)not_supported;
 }
 
-void driver_resolve(void) {
+COLD void driver_resolve(void) {
     /* No lock: this takes the loader's, which a constructor that calls CUDA already holds. Threads that race here
      * find the same pointers, and only the first store of each changes anything. */
     void *library = loader_driver();

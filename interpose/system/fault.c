@@ -5,9 +5,10 @@
 #include <stdint.h>
 #include <sys/mman.h>
 
+#include "system/hot.h"
 #include "system/loader.h"
 
-atomic_bool fault_seen;
+HOT_READ atomic_bool fault_seen;
 static char *_Atomic guarded_start;
 static size_t guarded_bytes;
 /* Two copies, so that the handler never reads one that is half written. */

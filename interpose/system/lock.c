@@ -5,9 +5,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "system/hot.h"
+
 enum { SPINS = 200, YIELDS = 20, SLEEP_NS = 100000 };
 
-void lock_wait(struct lock *lock) {
+COLD void lock_wait(struct lock *lock) {
     for (unsigned tries = 0; atomic_load_explicit(&lock->taken, memory_order_relaxed) ||
                              atomic_exchange_explicit(&lock->taken, true, memory_order_acquire);
          tries += tries < SPINS + YIELDS) {

@@ -12,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 HERE, BUILD = Path(__file__).resolve().parent, Path(sys.argv[1]).resolve()
@@ -19,6 +21,7 @@ CUDASPY, WORKLOAD = str(BUILD / "cudaspy"), str(BUILD / "tests/bench/workload")
 RECORD = ["env", f"LD_PRELOAD={BUILD}/libcudaspy.so", "CUDASPY_QUIET=1"]
 SIMULATED = ["env", f"LD_LIBRARY_PATH={BUILD}/sim"]
 ROUNDS = int(os.environ.get("ROUNDS", "7"))
+SLICES, COPIES = 100, 3
 
 
 def output(command):
@@ -50,24 +53,27 @@ def spread(values, digits=0):
     return f"{middle:,.{digits}f} [{low:,.{digits}f} to {high:,.{digits}f}]"
 
 
-def compare(title, contenders, rounds=ROUNDS, unit="ns", digits=0):
-    """`contenders` maps names to functions that measure once. The first is the baseline, the second cudaspy."""
+def take_turns(contenders, rounds):
+    """`contenders` maps names to functions that measure once."""
     samples = {name: [] for name in contenders}
     for turn in range(rounds):
         for name in list(contenders)[:: -1 if turn % 2 else 1]:
             samples[name].append(contenders[name]())
+    return samples
+
+
+def compare(title, samples, unit="ns", digits=0):
+    """The first of `samples` is the baseline, and the second cudaspy. Returns what cudaspy adds."""
     bare, *others = samples
     print(f"{title}: {spread(samples[bare], digits)} {unit} bare")
     added = {name: [value - base for value, base in zip(samples[name], samples[bare])] for name in others}
+    ours = statistics.median(added[others[0]])
     for name in others:
         middle = statistics.median(added[name])
-        ratio = (
-            f"; cudaspy adds {statistics.median(added[others[0]]) / middle:.3f} of this"
-            if name != others[0] and middle > 0
-            else ""
-        )
+        ratio = f"; cudaspy adds {ours / middle:.3f} of this" if name != others[0] and middle > 0 else ""
         share = middle / statistics.median(samples[bare])
         print(f"  {name}: adds {spread(added[name], digits)} {unit}, {share:+.1%}{ratio}", flush=True)
+    return ours
 
 
 def compare_commands(title, prefixes, command, rounds=ROUNDS):
@@ -75,17 +81,56 @@ def compare_commands(title, prefixes, command, rounds=ROUNDS):
         clear()
         return printed_number(prefix + command)
 
-    compare(title, {name: lambda prefix=prefix: measure(prefix) for name, prefix in prefixes.items()}, rounds)
+    compare(title, take_turns({name: partial(measure, prefix) for name, prefix in prefixes.items()}, rounds))
+
+
+@contextmanager
+def serving(commands):
+    """Starts the commands. Yields a function for each, which asks it for one measurement."""
+
+    def ask(server, request=""):
+        print(request, file=server.stdin)
+        return float(server.stdout.readline())
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    servers = [subprocess.Popen(["env", "WORKLOAD_SERVES=1", *command], **pipes) for command in commands]
+    for server in servers:
+        server.stdout.readline()
+    yield [partial(ask, server) for server in servers]
+    for server in servers:
+        server.stdin.close()
+    for server in servers:
+        server.wait()
+
+
+def compare_in_slices(title, commands):
+    """A machine's speed drifts within a second, so a round's processes take turns of some milliseconds. Every slice
+    counts, those with a recorder's first sight of a stack or its next megabyte of log too."""
+    samples = {name: [] for name in commands}
+    for _ in range(ROUNDS):
+        clear()
+        with serving(commands.values()) as servers:
+            for name, slices in take_turns(dict(zip(commands, servers)), SLICES).items():
+                samples[name].append(statistics.mean(slices))
+    return compare(title, samples)
 
 
 def gpu():
-    cheap = {"bare": [], "cudaspy": RECORD}
-    peers = {"cudaspy, with an unused fallback": [*RECORD, "CUDASPY_FALLBACK=wait,shrink"]}
+    prefixes = {"bare": [], "cudaspy": RECORD, "with an unused fallback": [*RECORD, "CUDASPY_FALLBACK=wait,shrink"]}
     if (BUILD / "tests/bench/cupti_recorder.so").exists():
-        peers["CUPTI, no stacks"] = ["env", f"CUDA_INJECTION64_PATH={BUILD}/tests/bench/cupti_recorder.so"]
-    for kind in ("synchronous", "stream_ordered"):
-        compare_commands(f"{kind} pair", cheap | peers, [WORKLOAD, kind, "200000"])
-    compare_commands("synchronous pair, 8 threads", cheap, [WORKLOAD, "synchronous", "100000", "8"])
+        prefixes["CUPTI, no stacks"] = ["env", f"CUDA_INJECTION64_PATH={BUILD}/tests/bench/cupti_recorder.so"]
+    added = {
+        kind: compare_in_slices(
+            f"{kind} pair", {name: [*prefix, WORKLOAD, kind, "2000"] for name, prefix in prefixes.items()}
+        )
+        for kind in ("synchronous", "stream_ordered")
+    }
+    threads = [WORKLOAD, "synchronous", "800", "8", "1000", "29", "64"]
+    spinning = [*threads, str(max(1, round(added["synchronous"])))]
+    compare_in_slices(
+        "synchronous pair, 8 threads",
+        {"bare": threads, "cudaspy": RECORD + threads, "spinning for one thread's added time": spinning},
+    )
 
 
 def gpu_peers():
@@ -127,24 +172,15 @@ def pytorch():
         "PyTorch's recorder": [*script, "history"],
         "bare again": script,
     }
-    servers = {
-        name: subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
-        for name, command in commands.items()
-    }
-
-    def ask(server, workload):
-        print(workload, file=server.stdin)
-        return float(server.stdout.readline())
-
-    for workload, rounds in (("tensor", 60), ("launch-bound", 100), ("gpu-bound", 20)):
-        contenders = {
-            name: lambda server=server, workload=workload: ask(server, workload) for name, server in servers.items()
-        }
-        for warm_up in list(contenders.values()) * 3:
-            warm_up()
-        compare(f"PyTorch, {workload}", contenders, rounds)
-    for server in servers.values():
-        server.communicate()
+    # Two processes of one program can differ by a few percent, so each contender has several.
+    with serving(list(commands.values()) * COPIES) as servers:
+        for workload, rounds in (("tensor", 21), ("launch-bound", 41), ("gpu-bound", 7)):
+            samples = take_turns(dict(enumerate(partial(server, workload) for server in servers)), rounds + 2)
+            pooled = {
+                name: [value for copy in range(index, len(servers), len(commands)) for value in samples[copy][2:]]
+                for index, name in enumerate(commands)
+            }
+            compare(f"PyTorch, {workload}", pooled)
     print(f"report on that run: {run_measured([CUDASPY, 'report'])[0]:.2f} s")
 
 
@@ -164,7 +200,7 @@ def recording():
             name: lambda prefix=prefix, mode=mode: run_measured([*prefix, WORKLOAD, mode])[0] * 1000
             for name, prefix in simulated.items()
         }
-        compare(f"start-up, {mode}", starts, 101, "ms", 2)
+        compare(f"start-up, {mode}", take_turns(starts, 101), "ms", 2)
 
 
 def time_commands(events, commands):

@@ -4,6 +4,7 @@ With the argument "history", PyTorch's own recorder is on. One long-lived proces
 benchmark interleave many short measurements, which is what resolves a few percent.
 """
 
+import os
 import sys
 import time
 
@@ -35,15 +36,20 @@ def trainer(model, batch, steps):
 
 
 def main():
+    cores = sorted(os.sched_getaffinity(0))[-2:]
     if sys.argv[1:] == ["history"]:
         torch.cuda.memory._record_memory_history(stacks="python", max_entries=100000)
     layer = nn.TransformerEncoderLayer(128, 4, 256, batch_first=True)
     wide = nn.Sequential(*[part for _ in range(8) for part in (nn.Linear(4096, 4096), nn.ReLU())])
     workloads = {
         "tensor": lambda: nested(8, tensors),
-        "launch-bound": trainer(nn.TransformerEncoder(layer, 4).cuda(), torch.randn(8, 32, 128, device="cuda"), 5),
+        "launch-bound": trainer(nn.TransformerEncoder(layer, 4).cuda(), torch.randn(8, 32, 128, device="cuda"), 3),
         "gpu-bound": trainer(wide.cuda(), torch.randn(4096, 4096, device="cuda"), 1),
     }
+    # The same two cores for every contender: one for this thread and one for the backward pass.
+    for thread in os.listdir("/proc/self/task"):
+        os.sched_setaffinity(int(thread), cores)
+    print("ready", flush=True)
     for line in sys.stdin:
         start = time.perf_counter_ns()
         count = workloads[line.strip()]()

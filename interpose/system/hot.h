@@ -1,0 +1,16 @@
+/* Between two of our calls the driver and the framework push us out of the caches and the TLB. So an event costs
+ * what it misses, and what every event touches is kept together. */
+#ifndef SYSTEM_HOT_H
+#define SYSTEM_HOT_H
+
+/* Apart, so that one thread's events do not take from the others the lines that they only read. */
+#define HOT_READ __attribute__((section("cudaspy_read")))
+#define HOT_WRITTEN __attribute__((section("cudaspy_written")))
+
+/* One straight run of code, with all that it calls inlined but for what is HOT or COLD itself. */
+#define HOT __attribute__((hot, flatten, noinline))
+#define COLD __attribute__((cold, noinline))
+
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+#endif
