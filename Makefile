@@ -1,7 +1,7 @@
 # `make` builds the library and the program and installs nothing. `make demo` and `make test` first install what they
 # lack; see scripts/setup.sh.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD ?= build
 CFLAGS ?= -O2 -g
 # The per-event paths cross files. clang would need another linker for this.

@@ -34,9 +34,10 @@ static inline void *pages_take(size_t bytes) {
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-/* Folds a value into a hash that is good enough to stand for what was hashed. */
+/* Folds a value into a hash that is good enough to stand for what was hashed. Both may be small or alike, so `hash` is
+ * scattered first: otherwise a change in one could cancel a change in the other. */
 static inline uint64_t hash_mix(uint64_t hash, uint64_t value) {
-    __uint128_t product = (__uint128_t)(hash ^ value ^ 0x2d358dccaa6c78a5U) * 0x8bb84b93962eacc9U;
+    __uint128_t product = (__uint128_t)(hash * 0x4b33a62ed433d4a3U ^ value ^ 0x2d358dccaa6c78a5U) * 0x8bb84b93962eacc9U;
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 

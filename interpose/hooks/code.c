@@ -5,14 +5,15 @@
 #include "hooks/families.h"
 #include "record/devices.h"
 
-/* Kernels, modules and libraries already measured. A launch pays one probe of this. */
-enum { SEEN_BITS = 14, PROBES_MAX = 8 };
+/* Kernels, modules and libraries already measured. Every launch looks here, so the first probe stays within one page.
+ */
+enum { SEEN_BITS = 14, FIRST_PROBE_SLOTS = 512, PROBES_MAX = 8 };
 static const void *_Atomic seen[1 << SEEN_BITS];
 
 static bool is_first_use(const void *handle) {
     size_t home = (uintptr_t)handle * 0x9e3779b97f4a7c15U >> (64 - SEEN_BITS);
     for (size_t probe = 0; probe < PROBES_MAX; probe++) {
-        const void *_Atomic *slot = &seen[(home + probe) % COUNT_OF(seen)];
+        const void *_Atomic *slot = &seen[probe ? (home + probe) % COUNT_OF(seen) : home % FIRST_PROBE_SLOTS];
         const void *holder = atomic_load_explicit(slot, memory_order_relaxed);
         if (holder == handle)
             return false;

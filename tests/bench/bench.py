@@ -21,7 +21,7 @@ CUDASPY, WORKLOAD = str(BUILD / "cudaspy"), str(BUILD / "tests/bench/workload")
 RECORD = ["env", f"LD_PRELOAD={BUILD}/libcudaspy.so", "CUDASPY_QUIET=1"]
 SIMULATED = ["env", f"LD_LIBRARY_PATH={BUILD}/sim"]
 ROUNDS = int(os.environ.get("ROUNDS", "7"))
-SLICES, COPIES = 100, 3
+SLICES, COPIES = 100, 4
 
 
 def output(command):
@@ -53,6 +53,12 @@ def spread(values, digits=0):
     return f"{middle:,.{digits}f} [{low:,.{digits}f} to {high:,.{digits}f}]"
 
 
+def margin(values):
+    """Half the width of the median's 95% confidence interval."""
+    ordered, reach = sorted(values), round(0.98 * len(values) ** 0.5)
+    return (ordered[len(values) // 2 + reach] - ordered[len(values) // 2 - reach]) / 2
+
+
 def take_turns(contenders, rounds):
     """`contenders` maps names to functions that measure once."""
     samples = {name: [] for name in contenders}
@@ -72,7 +78,8 @@ def compare(title, samples, unit="ns", digits=0):
         middle = statistics.median(added[name])
         ratio = f"; cudaspy adds {ours / middle:.3f} of this" if name != others[0] and middle > 0 else ""
         share = middle / statistics.median(samples[bare])
-        print(f"  {name}: adds {spread(added[name], digits)} {unit}, {share:+.1%}{ratio}", flush=True)
+        doubt = f" +-{margin(added[name]) / statistics.median(samples[bare]):.1%}" if len(added[name]) >= 20 else ""
+        print(f"  {name}: adds {spread(added[name], digits)} {unit}, {share:+.1%}{doubt}{ratio}", flush=True)
     return ours
 
 
@@ -166,18 +173,13 @@ def fallback():
 
 def pytorch():
     script = [sys.executable, str(HERE / "torch_steps.py")]
-    commands = {
-        "bare": script,
-        "cudaspy": RECORD + script,
-        "PyTorch's recorder": [*script, "history"],
-        "bare again": script,
-    }
+    commands = {"bare": script, "cudaspy": RECORD + script, "PyTorch's recorder": [*script, "history"]}
     # Two processes of one program can differ by a few percent, so each contender has several.
     with serving(list(commands.values()) * COPIES) as servers:
-        for workload, rounds in (("tensor", 21), ("launch-bound", 41), ("gpu-bound", 7)):
-            samples = take_turns(dict(enumerate(partial(server, workload) for server in servers)), rounds + 2)
+        for workload, rounds in (("tensor", 8 * ROUNDS), ("launch-bound", 25 * ROUNDS), ("gpu-bound", ROUNDS)):
+            samples = take_turns(dict(enumerate(partial(server, workload) for server in servers)), rounds)
             pooled = {
-                name: [value for copy in range(index, len(servers), len(commands)) for value in samples[copy][2:]]
+                name: [value for copy in range(index, len(servers), len(commands)) for value in samples[copy]]
                 for index, name in enumerate(commands)
             }
             compare(f"PyTorch, {workload}", pooled)

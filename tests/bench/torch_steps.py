@@ -17,9 +17,9 @@ def nested(depth, work):
 
 
 def tensors():
-    for _ in range(5000):
+    for _ in range(1000):
         torch.empty(256, device="cuda")
-    return 5000
+    return 1000
 
 
 def trainer(model, batch, steps):
@@ -36,19 +36,22 @@ def trainer(model, batch, steps):
 
 
 def main():
-    cores = sorted(os.sched_getaffinity(0))[-2:]
     if sys.argv[1:] == ["history"]:
         torch.cuda.memory._record_memory_history(stacks="python", max_entries=100000)
     layer = nn.TransformerEncoderLayer(128, 4, 256, batch_first=True)
     wide = nn.Sequential(*[part for _ in range(8) for part in (nn.Linear(4096, 4096), nn.ReLU())])
     workloads = {
         "tensor": lambda: nested(8, tensors),
-        "launch-bound": trainer(nn.TransformerEncoder(layer, 4).cuda(), torch.randn(8, 32, 128, device="cuda"), 3),
+        "launch-bound": trainer(nn.TransformerEncoder(layer, 4).cuda(), torch.randn(8, 32, 128, device="cuda"), 2),
         "gpu-bound": trainer(wide.cuda(), torch.randn(4096, 4096, device="cuda"), 1),
     }
-    # The same two cores for every contender: one for this thread and one for the backward pass.
-    for thread in os.listdir("/proc/self/task"):
-        os.sched_setaffinity(int(thread), cores)
+    for workload in list(workloads.values()) * 3:
+        workload()
+    torch.cuda.synchronize()
+    # The same two cores for every contender: one for this thread, and one for the backward pass and the rest.
+    cores = sorted(os.sched_getaffinity(0))[-2:]
+    for thread in map(int, os.listdir("/proc/self/task")):
+        os.sched_setaffinity(thread, cores[-1:] if thread == os.getpid() else cores[:1])
     print("ready", flush=True)
     for line in sys.stdin:
         start = time.perf_counter_ns()

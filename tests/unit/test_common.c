@@ -106,6 +106,14 @@ TEST(a_reader_passes_over_types_and_fields_that_it_does_not_know, SIMULATED) {
               cursor == bytes + 13);
 }
 
+TEST(small_neighbouring_pairs_hash_apart, SIMULATED) {
+    struct table seen = {0};
+    for (uint64_t first = 0; first < 256; first++)
+        for (uint64_t second = 0; second < 256; second++)
+            TABLE_INSERT(&seen, uint64_t, hash_mix(first, second) | 1);
+    ck_assert_uint_eq(seen.count, 1 << 16);
+}
+
 TEST(the_table_agrees_with_an_array, SIMULATED) {
     struct entry {
         uint64_t key, value;
