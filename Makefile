@@ -22,7 +22,7 @@ LIBRARY_SOURCES := $(wildcard interpose/*/*.c interpose/*/*.S)
 LIBRARY_FLAGS = -Iinterpose $(CUDA_FLAGS) -fPIC -fvisibility=hidden -fno-plt
 PROGRAM_SOURCES := $(wildcard tools/*.c tools/*/*.c tools/*/*/*.c)
 PROGRAM_FLAGS := -Itools -DCUDASPY_VERSION='"$(VERSION)"'
-PROGRAM_LIBRARIES := -ldw -lelf -ljson-c -lz -l:libstdc++.so.6 -ldl -lm
+PROGRAM_LIBRARIES := -ldw -lelf -ljson-c -lz -l:libstdc++.so.6 -ldl -lm -pthread
 
 FETCHED := build/cuda build/pythons build/ruff
 

@@ -94,10 +94,14 @@ CODEC_INLINE uint8_t *codec_put_size(uint8_t *out, uint64_t value) {
     return codec_put_number(out, magnitude >> 4);
 }
 
-CODEC_INLINE uint64_t codec_get_size(const uint8_t **in) {
-    uint64_t top, bits = codec_get_wide(in, &top), negative = bits >> 2 & 1;
-    uint64_t magnitude = (bits >> 3 | top << 61) << codec_shift(bits & 3);
+CODEC_INLINE uint64_t codec_size_of(uint64_t bits, uint64_t top) {
+    uint64_t negative = bits >> 2 & 1, magnitude = (bits >> 3 | top << 61) << codec_shift(bits & 3);
     return (magnitude ^ -negative) + negative;
+}
+
+CODEC_INLINE uint64_t codec_get_size(const uint8_t **in) {
+    uint64_t top, bits = codec_get_wide(in, &top);
+    return codec_size_of(bits, top);
 }
 
 static inline uint8_t *codec_put_text(uint8_t *out, struct cudaspy_text text) {
@@ -157,22 +161,8 @@ CODEC_INLINE struct cudaspy_text codec_encode(struct codec *codec, const struct 
 
 enum codec_status { CODEC_DECODED, CODEC_INCOMPLETE, CODEC_DAMAGED };
 
-/* For a pass that needs only the origin of an ALLOC or FREE. If the next record is one, and a short one, this moves
- * past it and returns the origin; otherwise it returns 0 and does nothing. Addresses cannot be decoded afterwards. */
-CODEC_INLINE uint64_t codec_skim_block(struct codec *codec, const uint8_t **cursor, const uint8_t *limit,
-                                       bool *is_alloc) {
-    const uint8_t *in = *cursor;
-    if (limit - in < 0x80 || in[0] < 5 || (in[0] | in[2] | in[3]) >= 0x80 ||
-        (in[1] != CUDASPY_ALLOC && in[1] != CUDASPY_FREE))
-        return 0;
-    uint64_t more = in[4] >> 7, origin = (in[4] & 0x7fU) | ((uint64_t)in[5] << 7 & -more);
-    if (origin == 0 || origin >= 1 << 14)
-        return 0;
-    *is_alloc = in[1] == CUDASPY_ALLOC;
-    codec->time_us += in[2];
-    codec->thread += (uint32_t)in[3] >> 1 ^ -(in[3] & 1U);
-    *cursor = in + 1 + in[0];
-    return origin;
+CODEC_INLINE uint32_t codec_step_thread(struct codec *codec, uint32_t step) {
+    return codec->thread += step >> 1 ^ -(step & 1);
 }
 
 /* Decodes the record at *cursor and moves past it. CODEC_OVERREAD_BYTES after `limit` must be readable. Texts point
@@ -192,8 +182,7 @@ CODEC_INLINE enum codec_status codec_decode(struct codec *codec, const uint8_t *
     const uint8_t *end = in + length;
     record->type = *in++;
     record->time_us = codec->time_us += codec_get_small(&in);
-    uint32_t step = (uint32_t)codec_get_small(&in);
-    record->thread = codec->thread += step >> 1 ^ -(step & 1);
+    record->thread = codec_step_thread(codec, (uint32_t)codec_get_small(&in));
 
 #define GET_NUMBER(name) fields->name = in < end ? codec_get_number(&in) : 0;
 #define GET_SIZE(name) fields->name = in < end ? codec_get_size(&in) : 0;
@@ -209,7 +198,7 @@ CODEC_INLINE enum codec_status codec_decode(struct codec *codec, const uint8_t *
     default:
         break;
     }
-    /* A record that codec_skim_block would pass must pass here too. */
+    /* A record that the analyser's quick reader would pass must pass here too. */
     if (in > end && record->type != CUDASPY_ALLOC && record->type != CUDASPY_FREE)
         return CODEC_DAMAGED;
     *cursor = end;

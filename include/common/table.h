@@ -14,7 +14,7 @@ enum { TABLE_SMALL_SLOTS = 1 << 15 };
 
 struct table {
     char *slots;
-    size_t capacity, count;
+    size_t capacity, count, most; /* it grows rather than hold more than `most` */
     unsigned shift;
 };
 
@@ -76,8 +76,10 @@ static inline size_t table_home(const struct table *table, uint64_t key) {
 __attribute__((no_sanitize("thread"))) static inline void table_prefetch(const struct table *table, size_t entry_bytes,
                                                                          uint64_t key) {
     size_t index = (size_t)(table_hash(key) >> __atomic_load_n(&table->shift, __ATOMIC_RELAXED));
-    __builtin_prefetch(
-        (const void *)((uintptr_t)__atomic_load_n(&table->slots, __ATOMIC_RELAXED) + index * entry_bytes));
+    uintptr_t slot = (uintptr_t)__atomic_load_n(&table->slots, __ATOMIC_RELAXED) + index * entry_bytes;
+    __builtin_prefetch((const void *)slot);
+    /* A removal looks at the next key too. */
+    __builtin_prefetch((const void *)(slot + entry_bytes));
 }
 
 /* The key's slot, or the empty one where it belongs. */
@@ -110,8 +112,9 @@ static inline void table_clear(struct table *table, size_t entry_bytes) {
 
 static __attribute__((cold, noinline, unused)) bool table_grow(struct table *table, size_t entry_bytes) {
     size_t capacity = table->capacity ? table->capacity * 2 : 64;
+    /* A small table is kept emptier, since there a collision costs more than the space. */
     struct table grown = {pages_take(capacity * entry_bytes), capacity, table->count,
-                          64U - (unsigned)__builtin_ctzll(capacity)};
+                          capacity / (capacity < TABLE_SMALL_SLOTS ? 4 : 2), 64U - (unsigned)__builtin_ctzll(capacity)};
     if (!grown.slots)
         return false;
     for (size_t index = 0; index < table->capacity; index++) {
@@ -125,9 +128,7 @@ static __attribute__((cold, noinline, unused)) bool table_grow(struct table *tab
 }
 
 static inline void *table_insert(struct table *table, size_t entry_bytes, uint64_t key) {
-    /* A small table is kept emptier, since there a collision costs more than the space. */
-    if (table->count * (table->capacity < TABLE_SMALL_SLOTS ? 4 : 2) >= table->capacity &&
-        !table_grow(table, entry_bytes))
+    if (table->count >= table->most && !table_grow(table, entry_bytes))
         return NULL;
     uint64_t *slot = table_probe(table, entry_bytes, key);
     if (*slot == 0) {

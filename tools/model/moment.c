@@ -9,6 +9,11 @@ struct stack_bytes {
     uint64_t origin, bytes, blocks;
 };
 
+struct aged {
+    uint64_t serial;
+    const struct block *block;
+};
+
 struct tally {
     uint64_t key; /* the site's number, plus 1 */
     struct holding holding;
@@ -17,12 +22,8 @@ struct tally {
     const struct block *first_kept, *last_kept;
 };
 
-static int by_address(const void *left, const void *right) {
+static int by_first_member(const void *left, const void *right) {
     return ORDER(*(const uint64_t *)left, *(const uint64_t *)right);
-}
-
-static int by_age(const void *left, const void *right) {
-    return ORDER(((const struct block *)left)->serial, ((const struct block *)right)->serial);
 }
 
 static int by_bytes(const void *left, const void *right) {
@@ -88,6 +89,17 @@ static void trace_block(struct tally *tally, const struct table *stacks, const s
     tally->last_kept = block;
 }
 
+static void trace_blocks(struct table *tallies, const struct table *stacks, const struct state *state,
+                         const block_list *blocks) {
+    ARRAY(struct aged) ages = {0};
+    ARRAY_EACH (*blocks, block)
+        ARRAY_ADD(ages, (struct aged){block->serial, block});
+    ARRAY_SORT(ages, by_first_member);
+    ARRAY_EACH (ages, aged)
+        trace_block(tally_of(tallies, state, aged->block), stacks, state, aged->block);
+    ARRAY_FREE(ages);
+}
+
 /* Whether the newest kept block is about as recent as the site's rhythm would have it. */
 static bool is_rising(const struct tally *tally, const struct state *state) {
     const struct holding *holding = &tally->holding;
@@ -117,7 +129,7 @@ static void list_segments(struct moment *moment, const struct state *state, cons
         if (block && is_cache(state, block) && origin_of(state, block)->device == moment->device->number)
             ARRAY_ADD(moment->segments, (struct segment){mapping->address, mapping->bytes, .is_mapping = true});
     }
-    ARRAY_SORT(moment->segments, by_address);
+    ARRAY_SORT(moment->segments, by_first_member);
 }
 
 /* Both lists are in order of address. The first round fills the segments; the second shares out their idle space. */
@@ -164,7 +176,7 @@ static void find_holdings(struct moment *moment, struct state *state, enum momen
             ARRAY_ADD(blocks, *block);
     }
     if (moment->device->has_tensors || depth == MOMENT_BLOCKS)
-        ARRAY_SORT(blocks, by_address);
+        ARRAY_SORT(blocks, by_first_member);
     if (moment->device->has_tensors) {
         list_segments(moment, state, &blocks);
         lay_tensors(moment, state, &blocks, &tallies);
@@ -174,11 +186,8 @@ static void find_holdings(struct moment *moment, struct state *state, enum momen
             ARRAY_ADD(moment->blocks, *block);
     else
         ARRAY_FREE(moment->segments);
-    if (depth >= MOMENT_HISTORY) {
-        ARRAY_SORT(blocks, by_age);
-        ARRAY_EACH (blocks, block)
-            trace_block(tally_of(&tallies, state, block), &stacks, state, block);
-    }
+    if (depth >= MOMENT_HISTORY)
+        trace_blocks(&tallies, &stacks, state, &blocks);
     TABLE_EACH (&tallies, struct tally, tally) {
         tally->holding.still_rising = is_rising(tally, state);
         tally->holding.frees = tally->holding.site->usage.frees;
@@ -207,7 +216,8 @@ struct moment moment_take(struct state *state, unsigned number, enum moment_dept
                             .stack_bytes = device->stack_bytes,
                             .stack_kernel = device->stack_kernel,
                             .stack_origin = device->stack_origin,
-                            .idle_graph_bytes = excess(device->graph_reserved_bytes, device->graph_used_bytes),
+                            .idle_graph_bytes =
+                                excess(device->graph_reserved_bytes, device->resident_bytes[CUDASPY_KIND_GRAPH]),
                             .tensor_bytes = described->usage[TENSOR_MEMORY].live_bytes};
     if (depth >= MOMENT_HOLDINGS) {
         TABLE_EACH (&device->pools, struct pool_state, pool)

@@ -4,7 +4,7 @@
 #include "model/moment.h"
 
 enum { SUMMARY_POINTS = 48, DETAILED_POINTS = 2048, STEPS_KEPT = 24, MARKS_MOST = 2000, PHASES_MOST = 4096 };
-enum { FAILURE_HOLDINGS_MOST = 16, BATCH_RECORDS = 32 };
+enum { FAILURE_HOLDINGS_MOST = 16 };
 /* Slots of the live set that failures other than the judged one may scan, in all. */
 #define SCAN_BUDGET (UINT64_C(1) << 24)
 /* How far apart two threads' calls can be in the log and yet have overlapped in the driver. */
@@ -21,8 +21,9 @@ struct replay {
     struct state state;
     enum model_depth depth;
     uint64_t ordinal, slice_us, slice_end_us, witness_us, scan_budget;
+    uint64_t calm_until_us; /* neither of those two times comes before this */
     size_t slice, next_failure;
-    struct failure *last_failure, *last_scanned;
+    struct failure *last_failure, *last_scanned, *passed_judged;
     uint64_t scanned_revision;
     struct table phase_numbers;
     struct phase *phase;
@@ -30,11 +31,6 @@ struct replay {
 
 static enum moment_depth depth_at_least(const struct replay *replay, enum moment_depth least) {
     return replay->depth == MODEL_DETAILED ? MOMENT_BLOCKS : least;
-}
-
-/* Tensors are what a PyTorch user can act on, so where there are any, peaks and the timeline follow them. */
-static enum memory_class followed(const struct device *device) {
-    return device->has_tensors ? TENSOR_MEMORY : DEVICE_MEMORY;
 }
 
 static __attribute__((noinline)) void set_point(struct replay *replay, struct device *device, struct point *point) {
@@ -65,10 +61,12 @@ static inline void raise_point(struct replay *replay, struct device *device) {
     if (replay->slice >= device->timeline.count)
         return;
     struct point *point = &device->timeline.items[replay->slice];
-    uint64_t bytes = device->usage[followed(device)].live_bytes;
-    if (!point->reached || bytes > (device->has_tensors ? point->tensor_bytes : point->live_bytes))
+    uint64_t live_bytes = device->usage[DEVICE_MEMORY].live_bytes;
+    if (!point->reached || (device->has_tensors ? device->usage[TENSOR_MEMORY].live_bytes > point->tensor_bytes
+                                                : live_bytes > point->live_bytes))
         set_point(replay, device, point);
-    point->most_live_bytes = max_of(point->most_live_bytes, device->usage[DEVICE_MEMORY].live_bytes);
+    else if (live_bytes > point->most_live_bytes)
+        point->most_live_bytes = live_bytes;
 }
 
 static void raise_phase(struct replay *replay) {
@@ -84,74 +82,72 @@ static struct recent *recent_of(struct replay *replay, uint32_t thread) {
     return recent;
 }
 
-static void add_step(struct device *device, struct step step) {
+static __attribute__((noinline)) void add_step(struct device *device, struct step step) {
     if (device->steps.count == STEPS_KEPT)
         memmove(device->steps.items, device->steps.items + 1, --device->steps.count * sizeof step);
     ARRAY_ADD(device->steps, step);
     device->step_count++;
 }
 
-static inline void follow_series(struct replay *replay, const struct origin *origin, uint64_t change_bytes) {
-    const struct process *process = replay->state.process;
-    if (replay->depth == MODEL_DETAILED && origin->memory == followed(process->devices[origin->device]))
-        state_device(&replay->state, origin->device)->series_bytes[process->sites.items[origin->site].series] +=
-            change_bytes;
+static inline void follow_series(const struct replay *replay, const struct account *account, uint64_t change_bytes) {
+    if (replay->depth == MODEL_DETAILED && account->followed)
+        account->now->series_bytes[account->site->series] += change_bytes;
 }
 
-static inline void on_alloc(struct replay *replay, const struct cudaspy_record *record) {
-    struct process *process = replay->state.process;
-    const struct origin *origin = &process->origins.items[record->alloc.origin];
-    struct device *device = process->devices[origin->device];
-    uint64_t peak_bytes = device->usage[DEVICE_MEMORY].peak_bytes;
-    state_add(&replay->state, &record->alloc, record->type == CUDASPY_UNFREE);
-    follow_series(replay, origin, record->alloc.bytes);
+/* Returns whether this is the block that a fallback made for it. */
+static bool allocated_after(struct failure *failure, const struct change *change, const struct device *device) {
+    if (change->thread != failure->thread && change->time_us - failure->time_us < RACE_US &&
+        failure->moment.device == device)
+        failure->moment.in_flight_bytes += change->bytes;
+    return failure->has_rescue && failure->rescue.address == cudaspy_key_address(change->key);
+}
+
+static inline void on_alloc(struct replay *replay, const struct change *change, uint64_t absent_bytes) {
+    const struct account *account = &replay->state.accounts[change->origin];
+    struct device *device = account->device;
+    if (account->memory == DEVICE_MEMORY &&
+        account->device_usage->live_bytes + change->bytes > account->device_usage->peak_bytes)
+        device->peak_time_us = change->time_us;
+    state_add(&replay->state, change, absent_bytes);
+    follow_series(replay, account, change->bytes);
     raise_point(replay, device);
     if (replay->phase)
         raise_phase(replay);
-    struct recent *recent = recent_of(replay, record->thread);
+    struct recent *recent = recent_of(replay, change->thread);
     recent->freed_bytes = 0;
-    if (origin->memory != DEVICE_MEMORY)
+    if (account->memory != DEVICE_MEMORY)
         return;
-    if (device->usage[DEVICE_MEMORY].peak_bytes > peak_bytes)
-        device->peak_time_us = record->time_us;
-    if (record->alloc.absent_bytes)
-        process->peak_rescued_host_bytes =
-            max_of(process->peak_rescued_host_bytes, state_device(&replay->state, origin->device)->absent_bytes);
-    bool rescued = replay->last_failure && replay->last_failure->has_rescue &&
-                   replay->last_failure->rescue.address == record->alloc.address;
-    if (origin->kind == CUDASPY_KIND_LINEAR && !rescued && !record->alloc.absent_bytes)
-        device->largest_granted_bytes = max_of(device->largest_granted_bytes, record->alloc.bytes);
-    if (recent->has_reading)
-        add_step(device, (struct step){recent->reading_bytes, record->alloc.bytes, false});
-    recent->has_reading = false;
-    struct failure *failure = replay->last_failure;
-    if (failure && record->thread != failure->thread && record->time_us - failure->time_us < RACE_US &&
-        failure->moment.device == device)
-        failure->moment.in_flight_bytes += record->alloc.bytes;
+    struct process *process = replay->state.process;
+    if (absent_bytes)
+        process->peak_rescued_host_bytes = max_of(process->peak_rescued_host_bytes, account->now->absent_bytes);
+    bool rescued = replay->last_failure && allocated_after(replay->last_failure, change, device);
+    if (change->bytes > device->largest_granted_bytes && account->kind == CUDASPY_KIND_LINEAR && !rescued &&
+        !absent_bytes)
+        device->largest_granted_bytes = change->bytes;
+    if (recent->has_reading) {
+        add_step(device, (struct step){recent->reading_bytes, change->bytes, false});
+        recent->has_reading = false;
+    }
 }
 
-static inline void on_free(struct replay *replay, const struct cudaspy_record *record) {
-    struct process *process = replay->state.process;
-    const struct origin *origin = &process->origins.items[record->free.origin];
-    if (replay->depth == MODEL_DETAILED) {
-        const struct block *block =
-            TABLE_FIND(&replay->state.blocks, struct block, cudaspy_block_key(origin->kind, record->free.address));
-        if (block)
-            follow_series(replay, &process->origins.items[block->origin], -block->bytes);
+static inline void on_free(struct replay *replay, const struct change *change) {
+    const struct account *account = &replay->state.accounts[change->origin];
+    struct block *block = TABLE_FIND(&replay->state.blocks, struct block, change->key);
+    uint64_t bytes = block ? block->bytes : 0;
+    if (block) {
+        follow_series(replay, &replay->state.accounts[block->origin], -bytes);
+        state_remove(&replay->state, block, account->implied);
     }
-    uint64_t bytes = state_remove(&replay->state, &record->free);
-    if (origin->memory != DEVICE_MEMORY)
+    if (account->memory != DEVICE_MEMORY)
         return;
-    struct device *device = process->devices[origin->device];
-    device->peak_trapped_bytes =
-        max_of(device->peak_trapped_bytes, state_device(&replay->state, origin->device)->pages.trapped_bytes);
-    struct recent *recent = recent_of(replay, record->thread);
-    recent->device = origin->device;
+    struct device *device = account->device;
+    device->peak_trapped_bytes = max_of(device->peak_trapped_bytes, account->now->pages.trapped_bytes);
+    struct recent *recent = recent_of(replay, change->thread);
+    recent->device = device->number;
     recent->freed_bytes = bytes;
-    recent->time_us = record->time_us;
-    struct failure *judged = process->judged;
-    if (judged && replay->ordinal > judged->ordinal && record->thread != judged->thread &&
-        record->time_us - judged->time_us < WAIT_US)
+    recent->time_us = change->time_us;
+    struct failure *judged = replay->passed_judged;
+    if (judged && change->thread != judged->thread && change->time_us - judged->time_us < WAIT_US)
         judged->freed_by_others_bytes += bytes;
 }
 
@@ -187,6 +183,8 @@ static void on_failure(struct replay *replay, const struct cudaspy_record *recor
         process->failures.items[replay->next_failure].ordinal != replay->ordinal)
         return;
     struct failure *failure = replay->last_failure = &process->failures.items[replay->next_failure++];
+    if (failure == process->judged)
+        replay->passed_judged = failure;
     unsigned number = failure_origin(process, failure)->device;
     const struct device_state *device = state_device(state, number);
     struct moment *moment = &failure->moment;
@@ -254,7 +252,7 @@ static void on_phase(struct replay *replay, const struct cudaspy_record *record)
     }
 }
 
-static __attribute__((noinline)) void on_other(struct replay *replay, const struct cudaspy_record *record) {
+static void on_other(struct replay *replay, const struct cudaspy_record *record) {
     struct state *state = &replay->state;
     struct device *const *devices = state->process->devices;
     switch (record->type) {
@@ -330,7 +328,7 @@ static __attribute__((noinline)) void finish(struct replay *replay) {
     EACH_DEVICE(state->process, device) {
         device->end = moment_take(state, device->number, depth_at_least(replay, MOMENT_HISTORY));
         /* A peak is logged only when it has passed. */
-        const struct usage *usage = &device->usage[followed(device)];
+        const struct usage *usage = &device->usage[state_followed(device)];
         if (!device->peak.device || usage->live_bytes == usage->peak_bytes)
             device->peak = device->end;
     }
@@ -343,67 +341,59 @@ static __attribute__((noinline)) void bear_witness(struct replay *replay) {
     device->witness = moment_take(&replay->state, device->number, MOMENT_HISTORY);
 }
 
-static inline bool is_block(const struct cudaspy_record *record) {
-    return record->type - CUDASPY_ALLOC <= CUDASPY_UNFREE - CUDASPY_ALLOC;
-}
-
-/* Decoding ahead lets each block's place in the live set be fetched before it is needed. Any other record ends the
- * batch, because its texts last only until the next is read. */
-static inline size_t read_batch(struct replay *replay, struct stream *stream, struct cudaspy_record *batch) {
-    const struct process *process = replay->state.process;
-    size_t count = 0, most = min_of(BATCH_RECORDS, process->record_count - replay->ordinal);
-    while (count < most && stream_next(stream, &batch[count]) && is_block(&batch[count++])) {
-        struct cudaspy_alloc *block = &batch[count - 1].alloc;
-        TABLE_PREFETCH(&replay->state.blocks, struct block,
-                       cudaspy_block_key(process->origins.items[block->origin].kind, block->address));
-        /* The survey did not read these. */
-        block->bytes = min_of(block->bytes, ABSURD_BYTES);
-        block->absent_bytes = min_of(block->absent_bytes, block->bytes);
-    }
-    return count;
-}
-
-static inline void play(struct replay *replay, const struct cudaspy_record *record) {
-    if (record->time_us > replay->witness_us) {
+static __attribute__((noinline)) void pass_time(struct replay *replay, uint64_t time_us) {
+    if (time_us > replay->witness_us) {
+        replay->state.time_us = replay->witness_us;
         bear_witness(replay);
         replay->witness_us = UINT64_MAX;
     }
-    replay->state.time_us = record->time_us;
-    if (record->time_us >= replay->slice_end_us)
+    replay->state.time_us = time_us;
+    if (time_us >= replay->slice_end_us)
         enter_slice(replay);
-    if (record->type == CUDASPY_FREE)
-        on_free(replay, record);
-    else if (is_block(record))
-        on_alloc(replay, record);
+    replay->calm_until_us = min_of(replay->witness_us, replay->slice_end_us);
+}
+
+static __attribute__((noinline)) void play_record(struct replay *replay, const struct change *change,
+                                                  const struct cudaspy_record *record) {
+    if (change_is_block(change))
+        on_alloc(replay, change, min_of(record->alloc.absent_bytes, change->bytes));
     else
         on_other(replay, record);
 }
 
-__attribute__((flatten)) void replay_process(struct process *process, enum model_depth depth,
-                                             uint64_t witness_unix_us) {
-    static struct stream stream;
+static __attribute__((noinline, flatten)) void play(struct replay *replay, const struct batch *batch) {
+    const struct cudaspy_record *record = batch->records;
+    uint64_t first_ordinal = replay->ordinal;
+    for (const struct change *change = batch->changes, *end = change + batch->count; change < end; change++) {
+        TABLE_PREFETCH(&replay->state.blocks, struct block, change[CHANGES_LOOKAHEAD].key);
+        if (change->time_us >= replay->calm_until_us)
+            pass_time(replay, change->time_us);
+        if (change->has_record) {
+            replay->state.time_us = change->time_us;
+            replay->ordinal = first_ordinal + (uint64_t)(change - batch->changes);
+            play_record(replay, change, record++);
+        } else if (change->type == CUDASPY_FREE) {
+            on_free(replay, change);
+        } else {
+            on_alloc(replay, change, 0);
+        }
+    }
+    replay->ordinal = first_ordinal + batch->count;
+    replay->state.time_us = batch->changes[batch->count - 1].time_us;
+}
+
+void replay_process(struct process *process, enum model_depth depth, uint64_t witness_unix_us) {
     size_t points = depth == MODEL_DETAILED ? DETAILED_POINTS : SUMMARY_POINTS;
-    struct replay replay = {
-        .state = {process}, .depth = depth, .slice_us = process->duration_us / points + 1, .scan_budget = SCAN_BUDGET};
+    struct replay replay = {.depth = depth, .slice_us = process->duration_us / points + 1, .scan_budget = SCAN_BUDGET};
+    state_start(&replay.state, process);
     replay.slice_end_us = replay.slice_us;
     clear_results(process, points);
     replay.witness_us =
         witness_unix_us > process->start_unix_us ? witness_unix_us - process->start_unix_us : UINT64_MAX;
 
-    log_rewind(process->log, &stream);
-    uint64_t reported_offset = stream_offset(&stream);
-    while (replay.ordinal < process->record_count) {
-        static struct cudaspy_record batch[BATCH_RECORDS];
-        size_t count = read_batch(&replay, &stream, batch);
-        for (size_t index = 0; index < count; index++, replay.ordinal++)
-            play(&replay, &batch[index]);
-        if (count == 0)
-            break;
-        if (stream_offset(&stream) - reported_offset > PROGRESS_STEP_BYTES) {
-            progress_advance(stream_offset(&stream) - reported_offset);
-            reported_offset = stream_offset(&stream);
-        }
-    }
+    changes_start(process);
+    for (const struct batch *batch; (batch = changes_next()) != NULL; progress_advance(batch->log_bytes))
+        play(&replay, batch);
     if (replay.witness_us != UINT64_MAX)
         bear_witness(&replay);
     finish(&replay);
@@ -412,7 +402,7 @@ __attribute__((flatten)) void replay_process(struct process *process, enum model
 void replay_choose_series(struct process *process) {
     ARRAY_EACH (process->sites, site) {
         struct device *device = process->devices[site->device];
-        if (!device || site->memory != followed(device) || !site->usage.peak_bytes)
+        if (!device || site->memory != state_followed(device) || !site->usage.peak_bytes)
             continue;
         const struct site *moving = site;
         for (size_t rank = 1; rank < SERIES_MAX && moving; rank++)

@@ -8,16 +8,41 @@ struct device_state *state_device(struct state *state, unsigned number) {
     return state->devices[number] ? state->devices[number] : (state->devices[number] = NEW(struct device_state));
 }
 
+void state_start(struct state *state, struct process *process) {
+    *state = (struct state){process, memory_new(process->origins.count * sizeof *state->accounts)};
+    for (uint32_t number = 1; number < process->origins.count; number++) {
+        const struct origin *origin = &process->origins.items[number];
+        struct site *site = &process->sites.items[origin->site];
+        struct device *device = process->devices[origin->device];
+        state->accounts[number] =
+            (struct account){.site = site,
+                             .device = device,
+                             .now = state_device(state, origin->device),
+                             .device_usage = &device->usage[origin->memory],
+                             .process_usage = &process->usage[origin->memory],
+
+                             .kind = origin->kind,
+                             .memory = origin->memory,
+
+                             .implied = origin->flags & CUDASPY_IMPLIED,
+                             .followed = origin->memory == state_followed(device),
+                             .in_forward = (site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD)) == TRAIT_IN_FORWARD};
+    }
+}
+
 struct footprint state_footprint(const struct device_state *device) {
-    return (struct footprint){
-        .block_bytes = device->linear_bytes + device->other_bytes + device->pool_used_bytes + device->graph_used_bytes,
-        .rounding_bytes = excess(device->pages.footprint_bytes, device->linear_bytes + device->pages.trapped_bytes) +
-                          device->other_rounding_bytes,
-        .trapped_bytes = device->pages.trapped_bytes,
-        .idle_pool_bytes = excess(device->pool_reserved_bytes, device->pool_used_bytes) +
-                           excess(device->graph_reserved_bytes, device->graph_used_bytes),
-        .managed_bytes = device->managed_bytes,
-        .absent_bytes = device->absent_bytes};
+    const uint64_t *bytes = device->resident_bytes;
+    return (struct footprint){.block_bytes = bytes[CUDASPY_KIND_LINEAR] + bytes[CUDASPY_KIND_VMM] +
+                                             bytes[CUDASPY_KIND_ARRAY] + bytes[CUDASPY_KIND_POOL] +
+                                             bytes[CUDASPY_KIND_GRAPH],
+                              .rounding_bytes = excess(device->pages.footprint_bytes,
+                                                       bytes[CUDASPY_KIND_LINEAR] + device->pages.trapped_bytes) +
+                                                device->array_rounding_bytes,
+                              .trapped_bytes = device->pages.trapped_bytes,
+                              .idle_pool_bytes = excess(device->pool_reserved_bytes, bytes[CUDASPY_KIND_POOL]) +
+                                                 excess(device->graph_reserved_bytes, bytes[CUDASPY_KIND_GRAPH]),
+                              .managed_bytes = bytes[CUDASPY_KIND_MANAGED],
+                              .absent_bytes = device->absent_bytes};
 }
 
 /* The smaller of two, because another thread's call may have been under way during one of them. */
@@ -45,33 +70,15 @@ uint64_t state_resident_bytes(const struct state *state, const struct block *blo
 }
 
 /* `sign` is 1 or -1. */
-static inline void place(struct state *state, const struct origin *origin, const struct block *block, uint64_t sign) {
-    struct device_state *device = state_device(state, origin->device);
-    uint64_t bytes = state_resident_bytes(state, block), address = cudaspy_key_address(block->key);
-    device->absent_bytes += sign * (block->bytes - bytes);
-    switch (origin->kind) {
-    case CUDASPY_KIND_LINEAR:
-        device->linear_bytes += sign * bytes;
-        (sign == 1 ? pages_add : pages_remove)(&device->pages, address, bytes);
-        break;
-    case CUDASPY_KIND_MANAGED:
-        device->managed_bytes += sign * bytes;
-        break;
-    case CUDASPY_KIND_POOL:
-        device->pool_used_bytes += sign * bytes;
-        break;
-    case CUDASPY_KIND_GRAPH:
-        device->graph_used_bytes += sign * bytes;
-        break;
-    case CUDASPY_KIND_ARRAY:
-        device->other_rounding_bytes += sign * (bytes > MIB ? round_up(bytes, GPU_PAGE_BYTES) - bytes : 0);
-        __attribute__((fallthrough));
-    case CUDASPY_KIND_VMM:
-        device->other_bytes += sign * bytes;
-        break;
-    default:
-        break;
-    }
+static inline void place(const struct account *account, uint64_t key, uint64_t resident_bytes, uint64_t sign) {
+    struct device_state *device = account->now;
+    device->resident_bytes[account->kind] += sign * resident_bytes;
+    if (account->kind == CUDASPY_KIND_LINEAR && sign == 1)
+        pages_add(&device->pages, cudaspy_key_address(key), resident_bytes);
+    else if (account->kind == CUDASPY_KIND_LINEAR)
+        pages_remove(&device->pages, cudaspy_key_address(key), resident_bytes);
+    else if (account->kind == CUDASPY_KIND_ARRAY && resident_bytes > MIB)
+        device->array_rounding_bytes += sign * (round_up(resident_bytes, GPU_PAGE_BYTES) - resident_bytes);
 }
 
 /* Only levels are kept for a device and a process as they change. state_total adds up the rest from the sites. */
@@ -97,81 +104,83 @@ void state_total(struct state *state) {
         }
 }
 
-static void advance_cycles(struct state *state, const struct origin *origin, const struct site *site) {
-    state->cycle += state->freed || state->launched;
+static void advance_cycles(struct state *state, const struct account *account) {
+    state->cycle += state->freed | state->launched;
     state->free_cycle += state->freed;
     state->freed = state->launched = false;
-    if (origin->memory == TENSOR_MEMORY) {
-        bool in_forward = (site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD)) == TRAIT_IN_FORWARD;
-        state->step += in_forward && !state->in_forward;
-        state->in_forward = in_forward;
+    if (account->memory == TENSOR_MEMORY) {
+        state->step += account->in_forward > state->in_forward;
+        state->in_forward = account->in_forward;
     }
 }
 
-static inline uint64_t end_block(struct state *state, struct block *block, bool implied) {
-    struct process *process = state->process;
-    const struct origin *origin = &process->origins.items[block->origin];
-    struct site *site = &process->sites.items[origin->site];
-    uint64_t bytes = block->bytes;
-    site->usage.released += implied;
-    site->usage.frees += !implied;
-    site->usage.live_blocks--;
+static __attribute__((noinline)) uint64_t end_absence(struct state *state, struct device_state *device, uint64_t key) {
+    struct absence *absence = TABLE_FIND(&state->absences, struct absence, key);
+    uint64_t bytes = absence ? absence->bytes : 0;
+    if (absence)
+        TABLE_REMOVE(&state->absences, absence);
+    device->absent_bytes -= bytes;
+    return bytes;
+}
+
+void state_remove(struct state *state, struct block *block, bool implied) {
+    const struct account *account = &state->accounts[block->origin];
+    struct site *site = account->site;
+    uint64_t bytes = block->bytes, key = block->key;
+    ++*(implied ? &site->usage.released : &site->usage.frees);
     site->usage.live_bytes -= bytes;
-    process->devices[origin->device]->usage[origin->memory].live_bytes -= bytes;
-    process->usage[origin->memory].live_bytes -= bytes;
-    if (site->usage.live_blocks == 0) {
+    account->device_usage->live_bytes -= bytes;
+    account->process_usage->live_bytes -= bytes;
+    if (--site->usage.live_blocks == 0) {
         site->drains += site->most_blocks >= DRAIN_BLOCKS_LEAST;
         site->most_blocks = 0;
     }
     site->longest_life_cycles = max_of(site->longest_life_cycles, state->cycle - block->cycle);
     site->growths += (site->last_serial > block->serial) & (site->last_bytes > bytes);
-    place(state, origin, block, UINT64_MAX);
-    struct absence *absence = TABLE_FIND(&state->absences, struct absence, block->key);
-    if (absence)
-        TABLE_REMOVE(&state->absences, absence);
     TABLE_REMOVE(&state->blocks, block);
+    place(account, key, state->absences.count ? bytes - end_absence(state, account->now, key) : bytes, UINT64_MAX);
     state->freed = true;
     state->revision++;
-    return bytes;
 }
 
-void state_add(struct state *state, const struct cudaspy_alloc *alloc, bool again) {
-    struct process *process = state->process;
-    const struct origin *origin = &process->origins.items[alloc->origin];
-    struct site *site = &process->sites.items[origin->site];
-    struct device *device = process->devices[origin->device];
-    uint64_t key = cudaspy_block_key(origin->kind, alloc->address);
+/* Only a log that has lost records gives an address out twice. */
+static __attribute__((cold, noinline)) struct block *replace(struct state *state, struct block *stale) {
+    uint64_t key = stale->key;
+    state_remove(state, stale, true);
+    return TABLE_PUT(&state->blocks, struct block, key);
+}
+
+void state_add(struct state *state, const struct change *change, uint64_t absent_bytes) {
+    const struct account *account = &state->accounts[change->origin];
+    struct site *site = account->site;
+    uint64_t key = change->key, bytes = change->bytes;
     struct block *block = TABLE_PUT(&state->blocks, struct block, key);
-    if (block->origin) {
-        end_block(state, block, true);
-        block = TABLE_PUT(&state->blocks, struct block, key);
+    if (block->origin)
+        block = replace(state, block);
+    advance_cycles(state, account);
+    site->last_bytes = bytes;
+    site->last_serial = ++state->revision;
+    *block =
+        (struct block){key, bytes, site->last_serial, change->origin, state->cycle, state->free_cycle, state->step};
+    if (absent_bytes) {
+        TABLE_PUT(&state->absences, struct absence, key)->bytes = absent_bytes;
+        account->now->absent_bytes += absent_bytes;
     }
-    advance_cycles(state, origin, site);
-    *block = (struct block){key,          alloc->bytes,      ++state->serial, (uint32_t)alloc->origin,
-                            state->cycle, state->free_cycle, state->step};
-    if (alloc->absent_bytes)
-        TABLE_PUT(&state->absences, struct absence, key)->bytes = alloc->absent_bytes;
-    place(state, origin, block, 1);
-    site->usage.allocations += !again;
-    site->usage.frees -= again && site->usage.frees;
-    site->usage.allocated_bytes += again ? 0 : alloc->bytes;
     site->most_blocks = max_of(site->most_blocks, ++site->usage.live_blocks);
-    raise_level(&site->usage, alloc->bytes);
-    raise_level(&device->usage[origin->memory], alloc->bytes);
-    raise_level(&process->usage[origin->memory], alloc->bytes);
-    site->last_bytes = alloc->bytes;
-    site->last_serial = state->serial;
-    state->revision++;
-    if (!again && origin->memory == DEVICE_MEMORY) {
-        device->histogram_blocks[cudaspy_size_class(alloc->bytes)]++;
-        device->histogram_bytes[cudaspy_size_class(alloc->bytes)] += alloc->bytes;
+    raise_level(&site->usage, bytes);
+    raise_level(account->device_usage, bytes);
+    raise_level(account->process_usage, bytes);
+    place(account, key, bytes - absent_bytes, 1);
+    if (change->type == CUDASPY_UNFREE) {
+        site->usage.frees -= site->usage.frees > 0;
+        return;
     }
-}
-
-uint64_t state_remove(struct state *state, const struct cudaspy_free *record) {
-    const struct origin *origin = &state->process->origins.items[record->origin];
-    struct block *block = TABLE_FIND(&state->blocks, struct block, cudaspy_block_key(origin->kind, record->address));
-    return block ? end_block(state, block, origin->flags & CUDASPY_IMPLIED) : 0;
+    site->usage.allocations++;
+    site->usage.allocated_bytes += bytes;
+    if (account->memory == DEVICE_MEMORY) {
+        account->device->histogram_blocks[cudaspy_size_class(bytes)]++;
+        account->device->histogram_bytes[cudaspy_size_class(bytes)] += bytes;
+    }
 }
 
 void state_folded(struct state *state, const struct cudaspy_folded *folded) {
@@ -244,6 +253,7 @@ void state_release(struct state *state) {
             TABLE_CLEAR(&state->devices[number]->pools, struct pool_state);
             memory_free(state->devices[number]);
         }
+    memory_free(state->accounts);
     TABLE_CLEAR(&state->blocks, struct block);
     TABLE_CLEAR(&state->absences, struct absence);
     TABLE_CLEAR(&state->mappings, struct mapping);

@@ -2,7 +2,7 @@
 #ifndef MODEL_STATE_H
 #define MODEL_STATE_H
 
-#include "model/model.h"
+#include "model/changes.h"
 #include "model/pages.h"
 
 enum { RECENT_THREADS = 64 };
@@ -14,8 +14,8 @@ struct pool_state {
 struct device_state {
     struct pages pages;
     struct table pools;
-    uint64_t linear_bytes, other_bytes, other_rounding_bytes, managed_bytes, absent_bytes;
-    uint64_t pool_used_bytes, pool_reserved_bytes, graph_used_bytes, graph_reserved_bytes;
+    uint64_t resident_bytes[CUDASPY_KIND_COUNT];
+    uint64_t array_rounding_bytes, absent_bytes, pool_reserved_bytes, graph_reserved_bytes;
     unsigned contexts, context_origin;
     int64_t code_bytes;
     uint64_t stack_bytes;
@@ -45,17 +45,35 @@ struct recent {
     bool has_reading; /* and has allocated nothing since */
 };
 
+/* Where an origin's blocks are counted, looked up once. */
+struct account {
+    struct site *site;
+    struct device *device;
+    struct device_state *now;
+    struct usage *device_usage, *process_usage;
+    uint8_t kind, memory;
+    bool implied, followed, in_forward;
+};
+
 struct state {
     struct process *process;
+    struct account *accounts; /* by origin */
     struct table blocks, absences, mappings;
     struct device_state *devices[DEVICES_MAX];
     struct recent recent[RECENT_THREADS];
-    uint64_t time_us, serial, revision;
+    uint64_t time_us, revision;
     /* A cycle starts at an allocation that follows a free or a launch; a free cycle only after a free; a step when a
      * tensor is made inside a neural network after one was made outside it. */
     uint32_t cycle, free_cycle, step;
     bool freed, launched, in_forward;
 };
+
+void state_start(struct state *state, struct process *process);
+
+/* Tensors are what a PyTorch user can act on, so where there are any, peaks and the timeline follow them. */
+static inline enum memory_class state_followed(const struct device *device) {
+    return device->has_tensors ? TENSOR_MEMORY : DEVICE_MEMORY;
+}
 
 struct device_state *state_device(struct state *state, unsigned number);
 struct footprint state_footprint(const struct device_state *device);
@@ -66,11 +84,10 @@ uint64_t state_resident_bytes(const struct state *state, const struct block *blo
 /* Free memory now, from the last readings and what has been allocated since; UNKNOWN_BYTES before the first. */
 uint64_t state_free_bytes(const struct device_state *device);
 
-/* `again` is for a block whose free was refused. */
-void state_add(struct state *state, const struct cudaspy_alloc *alloc, bool again);
+void state_add(struct state *state, const struct change *change, uint64_t absent_bytes);
 
-/* Returns the block's size, or 0 if it was not live. */
-uint64_t state_remove(struct state *state, const struct cudaspy_free *record);
+/* `block` is in state->blocks. `implied` is for one that ended without a call to free it. */
+void state_remove(struct state *state, struct block *block, bool implied);
 
 void state_sample(struct state *state, unsigned device, uint64_t free_bytes, uint64_t total_bytes);
 void state_pool(struct state *state, const struct cudaspy_pool *record);

@@ -1,6 +1,7 @@
 #include "model/survey.h"
 
 #include "base/progress.h"
+#include "log/quick.h"
 
 enum { NODES_MOST = 1 << 26, HOLDERS_MOST = 1024, SETTINGS_MOST = 256 };
 
@@ -234,15 +235,11 @@ static void skim_blocks(struct process *process, struct stream *stream) {
     const uint8_t *cursor = stream->cursor;
     struct codec codec = stream->codec;
     uint64_t count = 0, origin_count = process->failures.count ? 0 : process->origins.count;
-    for (;; count++) {
-        const uint8_t *next = cursor;
-        struct codec after = codec;
-        bool is_alloc = false;
-        uint64_t origin = codec_skim_block(&after, &next, stream->limit, &is_alloc);
-        if (origin == 0 || origin >= origin_count || (is_alloc & !origins[origin].has_size))
+    for (struct quick_block block; quick_peek(cursor, stream->limit, &block); count++) {
+        if (block.origin == 0 || block.origin >= origin_count ||
+            (quick_type(&block) == CUDASPY_ALLOC) > origins[block.origin].has_size)
             break;
-        cursor = next;
-        codec = after;
+        cursor = quick_pass(&codec, cursor, &block);
     }
     stream->cursor = cursor;
     stream->codec = codec;
