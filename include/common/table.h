@@ -78,8 +78,6 @@ __attribute__((no_sanitize("thread"))) static inline void table_prefetch(const s
     size_t index = (size_t)(table_hash(key) >> __atomic_load_n(&table->shift, __ATOMIC_RELAXED));
     uintptr_t slot = (uintptr_t)__atomic_load_n(&table->slots, __ATOMIC_RELAXED) + index * entry_bytes;
     __builtin_prefetch((const void *)slot);
-    /* A removal looks at the next key too. */
-    __builtin_prefetch((const void *)(slot + entry_bytes));
 }
 
 /* The key's slot, or the empty one where it belongs. */

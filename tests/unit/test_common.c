@@ -1,5 +1,6 @@
 /* The pieces that the library and the program share. */
 #include "common/options.h"
+#include "log/quick.h"
 #include "support/harness.h"
 #include "symbols/demangle.h"
 
@@ -94,6 +95,31 @@ TEST(records_come_back_as_they_were_written, SIMULATED) {
         if (!same)
             ck_abort_msg("round %" PRIu64, round);
     }
+}
+
+TEST(the_quick_reader_agrees_with_the_decoder, SIMULATED) {
+    static uint8_t buffer[CODEC_BUFFER_BYTES];
+    struct codec writer = {0}, reader = {0};
+    unsigned seed = 2, quickly_read = 0;
+    for (uint64_t round = 0, address = 0; round < 50000; round++) {
+        address += round % 7 ? (uint64_t)((int64_t)any_value(&seed) >> rand_r(&seed) % 64) : 0;
+        struct cudaspy_record written = {round % 2 ? CUDASPY_ALLOC : CUDASPY_FREE, (uint32_t)rand_r(&seed) % 70,
+                                         round * 100,
+                                         .alloc = {any_value(&seed) % (1 << 22) + 1, address,
+                                                   round % 2 ? any_value(&seed) >> 30 : 0, round % 10 == 1}};
+        const uint8_t *start = (const uint8_t *)codec_encode(&writer, &written, buffer).data;
+        struct quick_block block;
+        if (quick_peek(start, buffer + sizeof buffer, &block) && quick_read_fields(&reader, start, &block)) {
+            quick_pass(&reader, start, &block);
+            quickly_read++;
+            if (quick_type(&block) != written.type || block.origin != written.alloc.origin ||
+                block.address != address || block.bytes != written.alloc.bytes || written.alloc.absent_bytes ||
+                reader.thread != written.thread || reader.time_us != written.time_us)
+                ck_abort_msg("round %" PRIu64, round);
+        }
+        reader = writer;
+    }
+    ck_assert(quickly_read > 10000 && quickly_read < 45000);
 }
 
 TEST(a_reader_passes_over_types_and_fields_that_it_does_not_know, SIMULATED) {
