@@ -49,7 +49,7 @@ struct option_row {
 };
 
 static const struct option_row option_rows[] = {OPTIONS(OPTION_ROW)};
-static const char *const fallback_names[] = {"none", "wait", "shrink", "truncate"};
+static const char *const fallback_names[] = {"none", "wait", "shrink", "truncate", NULL};
 
 /* What a value of this type looks like, to follow "expected". */
 static inline const char *option_expects(enum option_type type) {
@@ -68,9 +68,9 @@ static inline bool option_parse_modes(const char *text, uint64_t *modes) {
     *modes = 0;
     for (size_t length = 0; (length = list_next(&text, length)) > 0;) {
         unsigned mode = CUDASPY_WAIT;
-        while (mode < COUNT_OF(fallback_names) && !word_among(text, length, fallback_names[mode]))
+        while (fallback_names[mode] && !word_among(text, length, fallback_names[mode]))
             mode++;
-        if (mode == COUNT_OF(fallback_names))
+        if (!fallback_names[mode])
             return false;
         if (!(seen & 1U << mode))
             *modes |= (uint64_t)mode << 8 * count++;

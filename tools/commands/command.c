@@ -1,22 +1,20 @@
 #include "commands/command.h"
 
 #include <getopt.h>
+#include <stdio_ext.h>
 
-#include "render/screen.h"
+#include "commands/help.h"
 
-enum { FIRST_FLAG = 256, HELP_INDENT = 24 };
+enum { FIRST_FLAG = 256 };
 
-static void print_help(const struct command *command) {
-    struct screen screen = {stdout, false};
-    printf("Usage: cudaspy %s [OPTIONS]%s%s\n\n", command->name, *command->operands ? " " : "", command->operands);
-    screen_wrap(&screen, "", 0, text_format("%s. %s", command->summary, command->details));
-    puts("\nOptions:");
-    for (const struct flag *flag = command->flags; flag->name; flag++)
-        screen_wrap(&screen,
-                    text_format("  %s--%s %s", flag->letter ? text_format("-%c, ", flag->letter) : "", flag->name,
-                                flag->value ? flag->value : ""),
-                    HELP_INDENT, flag->help);
-    screen_wrap(&screen, "  -h, --help", HELP_INDENT, "show this help");
+#define COMMAND_ROW(name) &name##_command,
+const struct command *const commands[] = {COMMANDS(COMMAND_ROW) NULL};
+
+const struct command *command_named(const char *name) {
+    const struct command *const *command = commands;
+    while (*command && !word_among(name, strlen(name), (*command)->name))
+        command++;
+    return *command;
 }
 
 static int flag_index(const struct command *command, int code) {
@@ -40,7 +38,7 @@ int command_run(const struct command *command, int count, char **arguments) {
     for (int code; (code = getopt_long(count, arguments, letters, options, NULL)) != -1;) {
         int index = flag_index(command, code);
         if (code == 'h') {
-            print_help(command);
+            help_command(command);
             return 0;
         }
         if (index < 0)
@@ -83,6 +81,8 @@ FILE *command_open_output(const char *path) {
     FILE *out = fopen(path, "we");
     if (!out)
         complain("cannot write %s: %s", path, strerror(errno));
+    else
+        __fsetlocking(out, FSETLOCKING_BYCALLER);
     return out;
 }
 

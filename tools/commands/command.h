@@ -1,4 +1,4 @@
-/* Subcommands. Each file defines one, and main.c lists them. */
+/* Subcommands. Each file defines one, and a row here lists it. */
 #ifndef COMMANDS_COMMAND_H
 #define COMMANDS_COMMAND_H
 
@@ -11,6 +11,7 @@ struct flag {
     const char *value; /* what its value is called; NULL if it takes none */
     const char *help;
     char letter;
+    const char *const *(*choices)(void); /* for completion; they end with NULL */
 };
 
 /* `values` is in the order of the command's flags: NULL if not given, "" for one that takes no value. */
@@ -25,10 +26,25 @@ struct command {
     int (*run)(const struct arguments *);
     struct flag flags[FLAGS_MAX];
     bool operands_end_flags; /* its first operand starts another program's command line */
+    bool unlisted;           /* for scripts that come with cudaspy, and so in no help */
 };
 
-extern const struct command run_command, report_command, events_command, watch_command, diff_command, export_command,
-    pack_command, gpus_command, probe_command;
+/* clang-format off */
+#define COMMANDS(X) X(run) X(report) X(events) X(watch) X(diff) X(export) X(pack) X(gpus) X(probe) X(manual) X(complete)
+/* clang-format on */
+
+#define COMMAND_DECLARATION(name) extern const struct command name##_command;
+COMMANDS(COMMAND_DECLARATION)
+
+/* Ends with NULL. */
+extern const struct command *const commands[];
+
+#define EACH_LISTED_COMMAND(each)                                                                                  \
+    for (const struct command *const *each##_slot = commands, *each; (each = *each##_slot) != NULL; each##_slot++) \
+        if (!each->unlisted)
+
+/* In any letter case; NULL if there is none. */
+const struct command *command_named(const char *name);
 
 /* Parses the arguments after the command's name and runs it, or answers --help. */
 int command_run(const struct command *command, int count, char **arguments);

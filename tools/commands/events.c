@@ -22,25 +22,57 @@ static bool passes(const struct filter *filter, const struct event *event) {
            (!filter->site || (event->site && strcasestr(event->site->label, filter->site)));
 }
 
+/* printf would take four fifths of this command's time. */
+static inline char *put_number(char *at, uint64_t number, unsigned base, size_t width, char padding, char after) {
+    char digits[20], *end = digits + sizeof digits, *start = end;
+    do
+        *--start = "0123456789abcdef"[number % base];
+    while (number /= base);
+    for (size_t length = (size_t)(end - start); length < width; length++)
+        *at++ = padding;
+    while (start < end)
+        *at++ = *start++;
+    *at = after;
+    return at + 1;
+}
+
+static inline char *put_word(char *at, const char *word, size_t width) {
+    memset(at, ' ', width + 1);
+    size_t length = strnlen(word, CUDASPY_TEXT_MAX);
+    *(char *)mempcpy(at, word, length) = ' ';
+    return at + max_of(length, width) + 1;
+}
+
 static void print_event(const struct event *event, void *data) {
     const struct filter *filter = data;
     if (!passes(filter, event))
         return;
-    printf("%5" PRIu64 ".%06" PRIu64 " %7u %3d %-7s %-16s %12" PRIu64 " 0x%012" PRIx64 " %6u  %s%s%s\n",
-           event->time_us / 1000000, event->time_us % 1000000, event->thread,
-           event->device == CUDASPY_NO_DEVICE ? -1 : (int)event->device, event_kind_names[event->kind], event->call,
-           event->bytes, event->address, event->result, event->site ? event->site->label : "",
-           event->site && event->detail ? ": " : "", event->detail ? event->detail : "");
+    char line[CUDASPY_TEXT_MAX + 256], *at = put_number(line, event->time_us / 1000000, 10, 5, ' ', '.');
+    at = put_number(at, event->time_us % 1000000, 10, 6, '0', ' ');
+    at = put_number(at, event->thread, 10, 7, ' ', ' ');
+    at = event->device == CUDASPY_NO_DEVICE ? stpcpy(at, " -1 ") : put_number(at, event->device, 10, 3, ' ', ' ');
+    at = put_word(put_word(at, event_kind_names[event->kind], 7), event->call, 16);
+    at = put_number(at, event->bytes, 10, 12, ' ', ' ');
+    at = put_number(stpcpy(at, "0x"), event->address, 16, 12, '0', ' ');
+    at = stpcpy(put_number(at, event->result, 10, 6, ' ', ' '), " ");
+    fwrite(line, 1, (size_t)(at - line), stdout);
+    if (event->site)
+        fputs(event->site->label, stdout);
+    if (event->detail)
+        printf("%s%s", event->site ? ": " : "", event->detail);
+    putchar('\n');
     if (filter->stacks && event->stack)
         text_stack(&filter->screen, filter->process, event->stack, "        ", SIZE_MAX);
 }
 
+static const char *const *kind_names(void) {
+    return event_kind_names;
+}
+
 static bool parse_kinds(const char *list, unsigned *kinds) {
-    const char *names[EVENT_KINDS + 1] = {NULL};
-    memcpy(names, event_kind_names, sizeof event_kind_names);
     *kinds = list ? 0 : ~0U;
     for (size_t length = 0; list && (length = list_next(&list, length)) > 0;) {
-        int kind = command_choice("kind", list, length, names);
+        int kind = command_choice("kind", list, length, event_kind_names);
         if (kind < 0)
             return false;
         *kinds |= 1U << kind;
@@ -82,7 +114,8 @@ const struct command events_command = {
     "Print a run's calls, one to a line",
     "Times count from each process's first CUDA call. A free shows the size and site of its block.",
     run,
-    {[KIND] = {"kind", "LIST", "only these of: alloc, free, failure, reading, rescue, mark, call"},
+    {[KIND] = {"kind", "LIST", "only these of: alloc, free, failure, reading, rescue, mark, call",
+               .choices = kind_names},
      [PID] = {"pid", "N", "only this process"},
      [THREAD] = {"thread", "N", "only this thread"},
      [DEVICE] = {"device", "N", "only this GPU"},

@@ -6,7 +6,7 @@
 enum { JSON, HTML, FAIL_ON };
 enum { ANY, OOM, FAILURE, LIVE, FIRST_VERDICT };
 
-static text_list condition_names(void) {
+static const char *const *condition_names(void) {
     static const char *const general[] = {[ANY] = "any", [OOM] = "oom", [FAILURE] = "failure", [LIVE] = "live"};
     text_list names = {0};
     for (size_t index = 0; index < COUNT_OF(general); index++)
@@ -14,7 +14,7 @@ static text_list condition_names(void) {
     for (const char *const *name = verdict_names(); *name; name++)
         ARRAY_ADD(names, *name);
     ARRAY_ADD(names, NULL);
-    return names;
+    return names.items;
 }
 
 static bool is_met(int condition, const char *name, const struct model *model, const struct verdict *verdict) {
@@ -31,15 +31,15 @@ static bool is_met(int condition, const char *name, const struct model *model, c
 
 /* With no model it only checks the list. */
 static int judge(const char *list, const struct model *model, const struct verdict *verdict) {
-    text_list names = condition_names();
+    const char *const *names = condition_names();
     int status = 0;
     if (list && !list[strspn(list, "," SPACES)])
         return complain("--fail-on needs a list, such as: oom,leak");
     for (size_t length = 0; list && (length = list_next(&list, length)) > 0;) {
-        int condition = command_choice("fail-on", list, length, names.items);
+        int condition = command_choice("fail-on", list, length, names);
         if (condition < 0)
             return EXIT_BAD_INPUT;
-        if (model && is_met(condition, names.items[condition], model, verdict))
+        if (model && is_met(condition, names[condition], model, verdict))
             status = EXIT_CONDITION_MET;
     }
     return status;
@@ -87,4 +87,5 @@ const struct command report_command = {
      [FAIL_ON] = {
          "fail-on", "LIST",
          "exit with 1 on any of: a verdict's name; oom (a failure that was not survived); failure (any failed call); "
-         "live (blocks left at exit); any (a verdict other than no-oom)"}}};
+         "live (blocks left at exit); any (a verdict other than no-oom)",
+         .choices = condition_names}}};

@@ -135,6 +135,10 @@ static int run(const struct arguments *arguments) {
     return EXIT_SIGNAL_BASE + WTERMSIG(status);
 }
 
+static const char *const *mode_names(void) {
+    return fallback_names + CUDASPY_WAIT;
+}
+
 #define VALUE_NAME(type)               \
     ((type) == OPTION_SWITCH  ? NULL   \
      : (type) == OPTION_PATH  ? "DIR"  \
@@ -142,8 +146,9 @@ static int run(const struct arguments *arguments) {
      : (type) == OPTION_COUNT ? "N"    \
      : (type) == OPTION_MODES ? "LIST" \
                               : "SIZE")
-#define OPTION_FLAG(member, variable, flag, type, initial, documented, meaning) \
-    {flag, VALUE_NAME(type), meaning " (" variable "; default: " documented ")"},
+#define OPTION_FLAG(member, variable, flag, type, initial, documented, meaning)  \
+    {flag, VALUE_NAME(type), meaning " (" variable "; default: " documented ")", \
+     .choices = (type) == OPTION_MODES ? mode_names : NULL},
 
 const struct command run_command = {
     "run",

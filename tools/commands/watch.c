@@ -32,8 +32,8 @@ static void print_frame(const struct model *model, bool redraws) {
     screen_print(&screen, BOLD, "%8s %-16s %3s %-10s %9s %9s %9s %8s\n", "pid", "program", "gpu", "", "live", "peak",
                  "free", "failures");
     ARRAY_EACH (model->processes, process)
-        EACH_DEVICE(process, device)
-    print_device(&screen, process, device, model->processes.count <= PROCESSES_WITH_SITES ? SITES_SHOWN : 0);
+        EACH_DEVICE (process, device)
+            print_device(&screen, process, device, model->processes.count <= PROCESSES_WITH_SITES ? SITES_SHOWN : 0);
 }
 
 static void keep_running(log_list *logs) {

@@ -18,7 +18,7 @@ const char *process_ending(const struct process *process) {
 }
 
 static void count_gpus(struct job *job, const struct process *process, struct table *numbers) {
-    EACH_DEVICE(process, device) {
+    EACH_DEVICE (process, device) {
         uint64_t key =
             hash_bytes(hash_bytes(0, process->host, strlen(process->host)), device->uuid, strlen(device->uuid)) | 1;
         struct gpu_number *number = TABLE_PUT(numbers, struct gpu_number, key);

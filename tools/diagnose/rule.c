@@ -29,11 +29,11 @@ const struct holding *opaque_pool(const struct moment *moment) {
 const struct moment *shortage_witness(const struct shortage *shortage, uint64_t pid, const struct process **found) {
     ARRAY_EACH (shortage->model->processes, process)
         if (process->pid == pid && process != shortage->process)
-            EACH_DEVICE(process, device)
-    if (device->witness.total_bytes && strcmp(device->uuid, shortage->moment->device->uuid) == 0) {
-        *found = process;
-        return &device->witness;
-    }
+            EACH_DEVICE (process, device)
+                if (device->witness.total_bytes && strcmp(device->uuid, shortage->moment->device->uuid) == 0) {
+                    *found = process;
+                    return &device->witness;
+                }
     return NULL;
 }
 

@@ -163,7 +163,7 @@ static bool find_not_recorded(const struct model *model, struct finding *finding
 /* JAX and a capped CuPy refuse requests inside their own pools, and the driver never hears of it. */
 static bool find_hidden_failure(const struct model *model, struct finding *finding) {
     ARRAY_EACH (model->processes, process)
-        EACH_DEVICE(process, device) {
+        EACH_DEVICE (process, device) {
             const struct holding *pool = opaque_pool(&device->peak);
             const char *cupy_limit = process_setting(process, "CUPY_GPU_MEMORY_LIMIT");
             if (!pool && cupy_limit)
@@ -199,7 +199,7 @@ static void find_healthy(const struct model *model, struct verdict *verdict) {
         allocations += process->usage[DEVICE_MEMORY].allocations;
         peak_bytes = max_of(peak_bytes, process->usage[DEVICE_MEMORY].peak_bytes);
         running |= process->ended == ENDED_RUNNING;
-        EACH_DEVICE(process, device) {
+        EACH_DEVICE (process, device) {
             struct finding leak = {"leak", "a leak that has not yet filled the card", .process = process};
             const struct holding *pool = opaque_pool(&device->peak);
             if (leak_find(&device->end, &leak) && leak.measured && verdict->also.count < 3)

@@ -2,7 +2,7 @@
 
 #include "common/options.h"
 
-const char *const event_kind_names[] = {"alloc", "free", "failure", "reading", "rescue", "mark", "call"};
+const char *const event_kind_names[] = {"alloc", "free", "failure", "reading", "rescue", "mark", "call", NULL};
 
 struct live {
     uint64_t key, bytes;

@@ -4,18 +4,9 @@
 
 #include "model/model.h"
 
-enum event_kind {
-    EVENT_ALLOC,
-    EVENT_FREE,
-    EVENT_FAILURE,
-    EVENT_READING,
-    EVENT_RESCUE,
-    EVENT_MARK,
-    EVENT_CALL,
-    EVENT_KINDS
-};
+enum event_kind { EVENT_ALLOC, EVENT_FREE, EVENT_FAILURE, EVENT_READING, EVENT_RESCUE, EVENT_MARK, EVENT_CALL };
 
-extern const char *const event_kind_names[EVENT_KINDS];
+extern const char *const event_kind_names[]; /* ends with NULL */
 
 /* Its texts last until the visitor returns. */
 struct event {

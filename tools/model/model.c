@@ -13,9 +13,9 @@ const char *const ending_names[] = {"exit", "abrupt", "running"};
 
 uint64_t *sites_bytes_at_peak(const struct process *process) {
     uint64_t *bytes = memory_new(process->sites.count * sizeof *bytes);
-    EACH_DEVICE(process, device)
-    ARRAY_EACH (device->peak.holdings, holding)
-        bytes[holding->site - process->sites.items] = holding->bytes;
+    EACH_DEVICE (process, device)
+        ARRAY_EACH (device->peak.holdings, holding)
+            bytes[holding->site - process->sites.items] = holding->bytes;
     return bytes;
 }
 
@@ -110,12 +110,12 @@ static void replay_all(struct model *model, enum model_depth depth) {
         bool is_neighbour =
             model->judged && process != model->judged && strcmp(process->host, model->judged->host) == 0;
         uint64_t witness_us = is_neighbour ? failed_at_us(model->judged) : 0;
-        replay_process(process, MODEL_SUMMARY, witness_us);
-        if (depth == MODEL_DETAILED &&
-            (process == model->judged || process < model->processes.items + DETAILED_PROCESSES_MOST)) {
+        bool gets_detail = process == model->judged || process < model->processes.items + DETAILED_PROCESSES_MOST;
+        if (gets_detail && depth == MODEL_DETAILED) {
+            replay_process(process, MODEL_TOTALS, 0);
             replay_choose_series(process);
-            replay_process(process, MODEL_DETAILED, witness_us);
         }
+        replay_process(process, gets_detail ? depth : MODEL_SUMMARY, witness_us);
     }
 }
 
@@ -130,7 +130,7 @@ struct model *model_build(const struct found_logs *found, enum model_depth depth
         ARRAY_ADD(model->processes, process_of(log));
         total_bytes += log->end_offset - log->base_offset;
     }
-    progress_start("reading logs", total_bytes * (depth + 1));
+    progress_start("reading logs", total_bytes * (1U + (depth > MODEL_NAMES) + (depth == MODEL_DETAILED)));
     struct episodes *episodes = memory_new(model->processes.count * sizeof *episodes);
     ARRAY_EACH (model->processes, process) {
         episodes[process - model->processes.items].process = process;
@@ -147,7 +147,7 @@ struct model *model_build(const struct found_logs *found, enum model_depth depth
     }
     memory_free(episodes);
     model->judged = choose_judged(model);
-    if (depth >= MODEL_SUMMARY)
+    if (depth > MODEL_NAMES)
         replay_all(model, depth);
     progress_end();
     return model;

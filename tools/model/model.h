@@ -96,7 +96,7 @@ struct moment {
     ARRAY(struct holding) holdings; /* largest first */
     /* PyTorch's cache, when its tensors are seen. */
     uint64_t cache_bytes, tensor_bytes, idle_segment_bytes, pinned_idle_bytes;
-    /* Only in a detailed model, by address. */
+    /* From MODEL_BLOCKS on, by address. */
     ARRAY(struct block) blocks;
     ARRAY(struct segment) segments;
 };
@@ -232,9 +232,11 @@ struct model {
 };
 
 enum model_depth {
-    MODEL_NAMES, /* the survey and the sites alone */
+    MODEL_NAMES,  /* the survey and the sites alone */
+    MODEL_TOTALS, /* a replay that finds no holdings */
     MODEL_SUMMARY,
-    MODEL_DETAILED, /* also blocks at each peak and judged failure, and a fine timeline by site */
+    MODEL_BLOCKS,   /* also the blocks at each peak, end and judged failure */
+    MODEL_DETAILED, /* also a fine timeline by site, which takes a second replay */
 };
 
 /* Takes over `found`. */

@@ -30,7 +30,7 @@ struct replay {
 };
 
 static enum moment_depth depth_at_least(const struct replay *replay, enum moment_depth least) {
-    return replay->depth == MODEL_DETAILED ? MOMENT_BLOCKS : least;
+    return replay->depth >= MODEL_BLOCKS ? MOMENT_BLOCKS : replay->depth == MODEL_TOTALS ? MOMENT_TOTALS : least;
 }
 
 static __attribute__((noinline)) void set_point(struct replay *replay, struct device *device, struct point *point) {
@@ -50,9 +50,9 @@ static __attribute__((noinline)) void set_point(struct replay *replay, struct de
 /* Each slice starts from the state that the last one ended in. */
 static __attribute__((noinline)) void enter_slice(struct replay *replay) {
     size_t slice = (size_t)(replay->state.time_us / replay->slice_us);
-    EACH_DEVICE(replay->state.process, device)
-    for (size_t at = replay->slice + 1; at <= slice && at < device->timeline.count; at++)
-        set_point(replay, device, &device->timeline.items[at]);
+    EACH_DEVICE (replay->state.process, device)
+        for (size_t at = replay->slice + 1; at <= slice && at < device->timeline.count; at++)
+            set_point(replay, device, &device->timeline.items[at]);
     replay->slice = slice;
     replay->slice_end_us = (slice + 1) * replay->slice_us;
 }
@@ -325,7 +325,7 @@ static __attribute__((noinline)) void finish(struct replay *replay) {
     state->time_us = state->process->duration_us;
     enter_slice(replay);
     state_total(state);
-    EACH_DEVICE(state->process, device) {
+    EACH_DEVICE (state->process, device) {
         device->end = moment_take(state, device->number, depth_at_least(replay, MOMENT_HISTORY));
         /* A peak is logged only when it has passed. */
         const struct usage *usage = &device->usage[state_followed(device)];
@@ -337,8 +337,8 @@ static __attribute__((noinline)) void finish(struct replay *replay) {
 }
 
 static __attribute__((noinline)) void bear_witness(struct replay *replay) {
-    EACH_DEVICE(replay->state.process, device)
-    device->witness = moment_take(&replay->state, device->number, MOMENT_HISTORY);
+    EACH_DEVICE (replay->state.process, device)
+        device->witness = moment_take(&replay->state, device->number, MOMENT_HISTORY);
 }
 
 static __attribute__((noinline)) void pass_time(struct replay *replay, uint64_t time_us) {
@@ -384,7 +384,9 @@ static __attribute__((noinline, flatten)) void play(struct replay *replay, const
 
 void replay_process(struct process *process, enum model_depth depth, uint64_t witness_unix_us) {
     size_t points = depth == MODEL_DETAILED ? DETAILED_POINTS : SUMMARY_POINTS;
-    struct replay replay = {.depth = depth, .slice_us = process->duration_us / points + 1, .scan_budget = SCAN_BUDGET};
+    struct replay replay = {.depth = depth,
+                            .slice_us = process->duration_us / points + 1,
+                            .scan_budget = depth == MODEL_TOTALS ? 0 : SCAN_BUDGET};
     state_start(&replay.state, process);
     replay.slice_end_us = replay.slice_us;
     clear_results(process, points);
@@ -412,7 +414,7 @@ void replay_choose_series(struct process *process) {
                 moving = displaced;
             }
     }
-    EACH_DEVICE(process, device)
-    for (unsigned rank = 1; rank < SERIES_MAX && device->series[rank]; rank++)
-        process->sites.items[device->series[rank] - process->sites.items].series = rank;
+    EACH_DEVICE (process, device)
+        for (unsigned rank = 1; rank < SERIES_MAX && device->series[rank]; rank++)
+            process->sites.items[device->series[rank] - process->sites.items].series = rank;
 }

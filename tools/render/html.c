@@ -232,10 +232,10 @@ static json_object *page_data(const struct model *model, const struct verdict *v
     size_t count = 0, first = 0;
     add_verdict(data, model, verdict);
     ARRAY_EACH (model->processes, process)
-        EACH_DEVICE(process, device)
-    count++;
+        EACH_DEVICE (process, device)
+            count++;
     ARRAY_EACH (model->processes, process)
-        EACH_DEVICE(process, device) {
+        EACH_DEVICE (process, device) {
             bool judged = verdict->failure && verdict->failure->moment.device == device;
             first = judged ? json_object_array_length(views) : first;
             page.sharers = judged ? 1 : count;

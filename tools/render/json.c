@@ -286,8 +286,8 @@ static void add_process(json_object *object, const struct process *process, bool
         json_add_number(item, "peak_bytes", phase->peak_bytes);
         json_add_number(item, "peak_tensor_bytes", phase->peak_tensor_bytes);
     }
-    EACH_DEVICE(process, device)
-    add_device(json_add_object(devices, NULL), process, device, brief);
+    EACH_DEVICE (process, device)
+        add_device(json_add_object(devices, NULL), process, device, brief);
 }
 
 /* Processes are given by their place in "processes", since pids repeat across hosts. */

@@ -265,8 +265,8 @@ static void print_process(const struct screen *screen, const struct process *pro
         fprintf(screen->out, "  %s %9s  %s%s\n", screen_fit(phase->name, 30), SIZE_TEXT(phase->peak_bytes),
                 text_count(phase->visits, "time"),
                 phase->peak_tensor_bytes ? text_format(", %s in tensors", SIZE_TEXT(phase->peak_tensor_bytes)) : "");
-    EACH_DEVICE(process, device)
-    print_device(screen, process, device);
+    EACH_DEVICE (process, device)
+        print_device(screen, process, device);
 }
 
 void text_report(const struct screen *screen, const struct model *model, const struct verdict *verdict) {

@@ -49,7 +49,7 @@ static void read_symbols(Dwfl_Module *module, struct lookup *lookup) {
         if (!name || !*name || GELF_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF)
             continue;
         /* Of two names for one function, the global one comes later. */
-        EACH_WANTED(lookup, address, address + symbol.st_size, wanted) {
+        EACH_WANTED (lookup, address, address + symbol.st_size, wanted) {
             wanted->symbol = name;
             wanted->location->function_bytes = symbol.st_size;
         }
@@ -64,7 +64,7 @@ static void collect_scopes(Dwarf_Die *parent, struct lookup *lookup, unsigned de
         Dwarf_Addr base, start, stop;
         /* Code that the linker dropped is left at address 0. */
         for (ptrdiff_t at = 0; is_call && (at = dwarf_ranges(&die, at, &base, &start, &stop)) > 0 && start > 0;)
-            EACH_WANTED(lookup, start, stop, wanted) {
+            EACH_WANTED (lookup, start, stop, wanted) {
                 wanted->scopes.count = tag == DW_TAG_subprogram ? 0 : wanted->scopes.count;
                 if (wanted->scopes.count < INLINE_DEPTH_MAX)
                     ARRAY_ADD(wanted->scopes, die);
@@ -124,7 +124,7 @@ static void read_debug_information(Dwfl_Module *module, struct lookup *lookup) {
     for (Dwarf_Die *unit = NULL; (unit = dwfl_module_nextcu(module, unit, &bias)) != NULL;) {
         bool collected = false;
         for (ptrdiff_t at = 0; (at = dwarf_ranges(unit, at, &base, &start, &stop)) > 0;)
-            EACH_WANTED(lookup, start, start ? stop : 0, wanted) {
+            EACH_WANTED (lookup, start, start ? stop : 0, wanted) {
                 if (!collected)
                     collect_scopes(unit, lookup, 0);
                 collected = true;

@@ -15,9 +15,9 @@ struct export {
 /* name, writer, the model that it needs, whether it is binary */
 #define EXPORTS(X)                                        \
     X("perfetto", export_perfetto, MODEL_DETAILED, false) \
-    X("pprof", export_pprof, MODEL_DETAILED, true)        \
-    X("pytorch", export_pytorch, MODEL_DETAILED, true)    \
-    X("folded", export_folded, MODEL_DETAILED, false)     \
+    X("pprof", export_pprof, MODEL_BLOCKS, true)          \
+    X("pytorch", export_pytorch, MODEL_BLOCKS, true)      \
+    X("folded", export_folded, MODEL_BLOCKS, false)       \
     X("csv", export_csv, MODEL_SUMMARY, false)            \
     X("prometheus", export_prometheus, MODEL_SUMMARY, false)
 

@@ -3,35 +3,46 @@
 #include "model/stack.h"
 #include "render/exports/export.h"
 
-static void print_name(FILE *out, const char *name) {
-    for (; *name; name++)
-        fputc(*name == ';' ? ':' : *name, out);
+struct labelled {
+    uint64_t key;
+    const char *label;
+};
+
+static const char *without_separators(const char *name) {
+    char *copy = text_format("%s", name);
+    for (char *separator = copy; (separator = strchr(separator, ';')) != NULL;)
+        *separator = ':';
+    return copy;
 }
 
-static void print_share(FILE *out, const struct process *process, const struct device *device,
-                        const struct share *share) {
+static const char *label_of(struct table *labels, const struct frame *frame) {
+    struct labelled *known = TABLE_PUT(labels, struct labelled, (uintptr_t)frame);
+    return known->label = known->label ? known->label : text_format(";%s", without_separators(frame_label(frame)));
+}
+
+static void print_share(FILE *out, const struct process *process, const struct share *share, struct table *labels) {
     ARRAY(const struct frame *) frames = {0};
     struct stack_walk walk = stack_walk(process, share->stack);
     for (const struct frame *frame; (frame = stack_next(&walk)) != NULL;)
         ARRAY_ADD(frames, frame);
-    print_name(out, process_name(process));
-    fprintf(out, " (pid %" PRIu64 ", GPU %u)", process->pid, device->number);
-    while (frames.count > 0) {
-        const char *label = frame_label(frames.items[--frames.count]);
-        fputc(';', out);
-        print_name(out, label);
-        memory_free((void *)label);
-    }
+    while (frames.count > 0)
+        fputs(label_of(labels, frames.items[--frames.count]), out);
     fprintf(out, " %" PRIu64 "\n", share->bytes);
     ARRAY_FREE(frames);
 }
 
 void export_folded(const struct export *export) {
+    struct table labels = {0};
     ARRAY_EACH (export->model->processes, process)
-        EACH_DEVICE(process, device) {
+        EACH_DEVICE (process, device) {
             const struct moment *moment = export_moment(export, process, device);
             share_list shares = moment ? moment_shares(process, moment) : (share_list){0};
-            ARRAY_EACH (shares, share)
-                print_share(export->out, process, device, share);
+            const char *root = text_format("%s (pid %" PRIu64 ", GPU %u)", without_separators(process_name(process)),
+                                           process->pid, device->number);
+            ARRAY_EACH (shares, share) {
+                fputs(root, export->out);
+                print_share(export->out, process, share, &labels);
+            }
         }
+    TABLE_CLEAR(&labels, struct labelled);
 }

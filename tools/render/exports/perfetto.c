@@ -52,9 +52,9 @@ void export_perfetto(const struct export *export) {
         trace.track++;
         trace.start_us = excess(process->start_unix_us, export->model->processes.items->start_unix_us);
         print_event(&trace, "M", "process_name", 0, "name", json_object_new_string(process_label(process)));
-        EACH_DEVICE(process, device)
-        for (size_t band = 0; band < SERIES_MAX && (!band || device->series[band]); band++)
-            print_counter(&trace, process, device, band);
+        EACH_DEVICE (process, device)
+            for (size_t band = 0; band < SERIES_MAX && (!band || device->series[band]); band++)
+                print_counter(&trace, process, device, band);
         ARRAY_EACH (process->failures, failure)
             if (failure < process->failures.items + FAILURES_MOST || failure == process->judged)
                 print_event(&trace, "i", text_format("failed: %s", failure_call_text(process, failure)),

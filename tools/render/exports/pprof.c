@@ -106,9 +106,9 @@ void export_pprof(const struct export *export) {
     put_string_pair(&profile, &profile.bytes, PROFILE_SAMPLE_TYPE, "inuse_objects", "count");
     put_string_pair(&profile, &profile.bytes, PROFILE_SAMPLE_TYPE, "inuse_space", "bytes");
     ARRAY_EACH (export->model->processes, process)
-        EACH_DEVICE(process, device)
-    if (export_moment(export, process, device))
-        put_samples(&profile, process, export_moment(export, process, device));
+        EACH_DEVICE (process, device)
+            if (export_moment(export, process, device))
+                put_samples(&profile, process, export_moment(export, process, device));
 
     enum { GZIP_WINDOW = 16 + MAX_WBITS, MEMORY_LEVEL = 8 };
     z_stream stream = {.next_in = profile.bytes.items, .avail_in = (uInt)profile.bytes.count};

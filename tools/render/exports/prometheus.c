@@ -44,7 +44,7 @@ void export_prometheus(const struct export *export) {
     for (size_t index = 0; index < COUNT_OF(metrics); index++) {
         print_heading(out, metrics[index].name, metrics[index].type, metrics[index].help);
         ARRAY_EACH (export->model->processes, process)
-            EACH_DEVICE(process, device) {
+            EACH_DEVICE (process, device) {
                 uint64_t value;
                 memcpy(&value, (const char *)device + metrics[index].offset, sizeof value);
                 print_process(out, metrics[index].name, process);

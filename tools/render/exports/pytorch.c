@@ -99,7 +99,7 @@ void export_pytorch(const struct export *export) {
     fputs(OPEN_LIST, pickle.out);
     ARRAY_EACH (export->model->processes, process) {
         pickle.process_number++;
-        EACH_DEVICE(process, device) {
+        EACH_DEVICE (process, device) {
             const struct moment *moment = export_moment(export, process, device);
             span_list spans = moment ? moment_layout(process, moment) : (span_list){0};
             ARRAY_EACH (spans, span)

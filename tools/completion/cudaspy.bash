@@ -1,0 +1,13 @@
+# shellcheck shell=bash
+_cudaspy() {
+    local words=("${COMP_WORDS[@]:1:COMP_CWORD}")
+    [[ ${words[-1]} != = ]] || words+=('')
+    mapfile -t COMPREPLY < <(cudaspy complete -- "${words[@]}" 2>/dev/null)
+    case ${COMPREPLY[0]-} in
+    :files) COMPREPLY=() && compopt -o default ;;
+    :directories) COMPREPLY=() && compopt -o dirnames ;;
+    :program*) _command_offset "${COMPREPLY[0]#* }" ;;
+    esac
+}
+
+complete -F _cudaspy cudaspy
