@@ -27,8 +27,15 @@ bool pack_is(const char *path) {
     return in && (gzclose(in), true);
 }
 
+/* zlib meets a cut while it reads ahead, and from 1.3.2 forgets that at the next read. */
+static int read_bytes(gzFile in, void *out, size_t bytes) {
+    int error;
+    gzerror(in, &error);
+    return error == Z_OK ? gzread(in, out, (unsigned)bytes) : -1;
+}
+
 static bool read_number(gzFile in, uint64_t *number) {
-    return gzread(in, number, sizeof *number) == sizeof *number;
+    return read_bytes(in, number, sizeof *number) == sizeof *number;
 }
 
 static const char *unpack_log(gzFile in, FILE *spool, uint64_t bytes, struct log *log) {
@@ -41,7 +48,7 @@ static const char *unpack_log(gzFile in, FILE *spool, uint64_t bytes, struct log
         return "the pack holds more than the 64 GiB that can be read";
     for (uint64_t left = bytes, step; left > 0; left -= step) {
         step = min_of(left, sizeof buffer);
-        if (gzread(in, buffer, (unsigned)step) != (int)step)
+        if (read_bytes(in, buffer, step) != (int)step)
             return damaged;
         if (fwrite(buffer, 1, step, spool) != step || fflush(spool) != 0)
             return text_format("cannot unpack into a temporary file: %s", strerror(errno));
@@ -67,7 +74,7 @@ static const char *unpack(gzFile in, FILE *spool, const char *path, log_list *lo
         return damaged;
     char *text = memory_new(bytes + 1);
     /* Reading past the end checks the checksum. */
-    if (gzread(in, text, (unsigned)bytes + 1) != (int)bytes || !gzeof(in))
+    if (read_bytes(in, text, bytes + 1) != (int)bytes || !gzeof(in))
         return damaged;
     ARRAY_ADD(*symbols, text);
     return NULL;
