@@ -22,13 +22,14 @@ LIBRARY_SOURCES := $(wildcard interpose/*/*.c interpose/*/*.S)
 LIBRARY_FLAGS = -Iinterpose $(CUDA_FLAGS) -fPIC -fvisibility=hidden -fno-plt
 PROGRAM_SOURCES := $(wildcard tools/*.c tools/*/*.c tools/*/*/*.c)
 PROGRAM_FLAGS := -Itools -DCUDASPY_VERSION='"$(VERSION)"'
-PROGRAM_LIBRARIES := -ldw -lelf -ljson-c -lz -l:libstdc++.so.6 -ldl -lm -pthread
+DEMANGLER := -l:libstdc++.so.6
+PROGRAM_LIBRARIES := -ldw -lelf -ljson-c -lz $(DEMANGLER) -ldl -lm -pthread
 
-FETCHED := build/cuda build/pythons build/ruff
+FETCHED := build/cuda build/pythons build/ruff build/toolchain build/headers build/aarch64-root
 
 objects = $(patsubst %,$(BUILD)/objects/%.o,$(basename $(1)))
 
-.PHONY: all clean setup cuda-include install uninstall
+.PHONY: all clean setup cuda-include install uninstall dist
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/libcudaspy.so $(BUILD)/cudaspy
@@ -64,17 +65,15 @@ cuda-include:
 setup:
 	@scripts/setup.sh build
 
-INSTALLED := bin/cudaspy lib/libcudaspy.so include/cudaspy/cudaspy.h include/cudaspy/format.h
+export VERSION PREFIX DESTDIR
 
-# ldconfig is what lets LD_PRELOAD find the library by its bare name.
 install: all
-	install -D -m 755 $(BUILD)/cudaspy "$(DESTDIR)$(PREFIX)/bin/cudaspy"
-	install -D -m 644 $(BUILD)/libcudaspy.so "$(DESTDIR)$(PREFIX)/lib/libcudaspy.so"
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/cudaspy" include/cudaspy/*.h
-	[ -n "$(DESTDIR)" ] || [ "$$(id -u)" != 0 ] || ldconfig
+install uninstall:
+	@scripts/install.sh $@ $(BUILD)
 
-uninstall:
-	cd "$(DESTDIR)$(PREFIX)" && rm -f $(INSTALLED) && rmdir include/cudaspy
+dist:
+	@scripts/setup.sh dist
+	@scripts/dist.sh $(BUILD)/dist
 
 clean:
 	rm -rf $(filter-out $(FETCHED),$(wildcard $(BUILD)/*))

@@ -11,7 +11,7 @@ lint:
 	clang-format --dry-run --Werror $(LINTED_C)
 	$(MAKE) --no-print-directory -s -j$(JOBS) BUILD=$(BUILD)/lint CFLAGS='-O2 -Werror' LTO= all
 	scripts/layers.sh $(BUILD)/lint/libcudaspy.so
-	shellcheck scripts/*.sh .ci/run
+	shellcheck scripts/*.sh .ci/run tools/completion/*.bash
 	$(RUFF) check -q tests
 	$(RUFF) format -q --check tests
 	cat $(PAGE_SCRIPTS) | NODE_PATH=/usr/share/nodejs eslint --stdin --format unix

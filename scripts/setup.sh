@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what is missing for each named purpose: build, test, lint, extras, pythons.
+# Installs what is missing for each named purpose: build, test, lint, extras, pythons, dist, aarch64, headers.
 # Packages come from the machine's own apt sources, with sudo if need be. Everything else goes under build/.
 set -eu
 cd "$(dirname "$0")/.."
@@ -51,14 +51,39 @@ need_cuda_header() {
     fetch_header_with_apt
 }
 
+# AArch64 builds of these packages and all that they depend on, unpacked under build/ and not installed.
+need_aarch64_root() (
+    [ ! -d build/aarch64-root ] || return 0
+    echo "setup: unpacking arm64 packages into build/aarch64-root: $*"
+    work=$(mktemp -d)
+    trap 'rm -rf "$work"' EXIT
+    mkdir -p "$work/lists/partial" "$work/archives/partial" "$work/root"
+    touch "$work/status"
+    apt() {
+        apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o "Dir::State::Lists=$work/lists" \
+            -o "Dir::State::status=$work/status" -o "Dir::Cache=$work" -o Debug::NoLocking=1 \
+            -o "APT::Sandbox::User=$(id -un)" "$@"
+    }
+    apt update
+    apt install -y --download-only --no-install-recommends "$@"
+    for package in "$work"/archives/*.deb; do dpkg-deb -x "$package" "$work/root"; done
+    # Links to absolute paths would lead out of the tree.
+    find "$work/root" -lname '/*' -exec sh -c 'ln -sfr "$1$(readlink "$2")" "$2"' - "$work/root" {} \;
+    mkdir -p build
+    mv "$work/root" build/aarch64-root
+)
+
+# need_conda FOLDER PACKAGE...
 need_conda() {
-    [ -d "build/$1" ] && return
-    if command -v micromamba >/dev/null; then
-        echo "setup: fetching $2 from conda-forge into build/$1"
-        micromamba create -y -q -p "$PWD/build/$1" -c conda-forge "$2" >/dev/null
-    else
-        echo "setup: $2 is missing, and there is no micromamba to fetch it" >&2
+    folder=build/$1
+    shift
+    [ ! -d "$folder" ] || return 0
+    if ! command -v micromamba >/dev/null; then
+        echo "setup: install micromamba, to fetch this from conda-forge: $*" >&2
+        return 1
     fi
+    echo "setup: fetching $* from conda-forge into $folder"
+    micromamba create -y -q -p "$PWD/$folder" -c conda-forge "$@" >/dev/null
 }
 
 BUILD_PACKAGES="gcc libc6-dev uthash-dev libdw-dev libjson-c-dev zlib1g-dev"
@@ -72,8 +97,18 @@ for purpose; do
         need_packages clang-format clang-tidy shellcheck eslint
         command -v ruff >/dev/null || need_conda ruff ruff
         ;;
-    extras) need_packages clang libclang-rt-dev chromium openmpi-bin prometheus golang-go ;;
-    pythons) for version in 3.10 3.11 3.12 3.13 3.14; do need_conda "pythons/$version" "python=$version"; done ;;
-    *) echo "setup: $purpose is not one of: build test lint extras pythons" >&2 && exit 2 ;;
+    extras) need_packages clang libclang-rt-dev chromium openmpi-bin prometheus golang-go man-db zsh bash-completion ;;
+    pythons) for version in 3.10 3.11 3.12 3.13 3.14; do need_conda "pythons/$version" "python=$version" || true; done ;;
+    dist)
+        need_packages uthash-dev binutils jq
+        need_conda toolchain gcc_impl_linux-64=13 gxx_impl_linux-64=13 sysroot_linux-64=2.28 cuda-cudart-dev_linux-64=12 \
+            elfutils json-c zlib patchelf
+        ;;
+    aarch64)
+        need_packages g++-aarch64-linux-gnu qemu-user-static
+        need_aarch64_root uthash-dev libdw-dev libjson-c-dev zlib1g-dev check libstdc++6
+        ;;
+    headers) for version in 12 13; do need_conda "headers/$version" "cuda-cudart-dev_linux-64=$version"; done ;;
+    *) echo "setup: $purpose is not one of: build test lint extras pythons dist aarch64 headers" >&2 && exit 2 ;;
     esac
 done

@@ -83,6 +83,25 @@ check-address check-thread:
 	SANITIZER_RUNTIME=$$($(CC) -print-file-name=$(RUNTIME)) ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0 \
 	    setarch -R $(MAKE) --no-print-directory BUILD=$(BUILD)/$@ LTO= CFLAGS='-O1 -g -fsanitize=$(SANITIZERS)' check
 
+.PHONY: check-aarch64 check-compilers check-dist
+check-aarch64:
+	@scripts/setup.sh test aarch64
+	+scripts/aarch64.sh $(BUILD)/aarch64 -j$(JOBS) check
+
+# Each compiler with each major version of cuda.h.
+check-compilers:
+	@scripts/setup.sh build extras headers
+	for compiler in gcc clang; do for version in 12 13; do \
+	    $(MAKE) --no-print-directory -s -j$(JOBS) BUILD=$(BUILD)/$$compiler-$$version CC=$$compiler CFLAGS='-O2 -g -Werror' \
+	        CUDA_INCLUDE=build/headers/$$version/targets/x86_64-linux/include $(COMPILERS_GOAL) || exit; done; done
+COMPILERS_GOAL ?= all sim
+
+# The tests of the packages, and the suites with the tarball's library and program in place of the build's.
+check-dist: dist test-programs
+	tar -C $(BUILD)/dist -xf $(BUILD)/dist/cudaspy-$(VERSION)-linux-x86_64.tar.gz
+	export PACKAGES=$(abspath $(BUILD))/dist; \
+	    TESTED_PREFIX=$$PACKAGES/cudaspy-$(VERSION)-linux-x86_64 $(MAKE) --no-print-directory check
+
 FUZZ_SECONDS ?= 60
 FUZZ_BUILD := $(BUILD)/fuzz
 FUZZ_SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all

@@ -38,12 +38,24 @@ TEST(the_first_diagnosis_works_as_written, SIMULATED) {
         must("grep -o 'make_plan (leak_driver_api.c:[0-9]*)' $SOURCE/docs/first-diagnosis.md | tr -d '\\n'"));
 }
 
-TEST(an_installed_copy_records_and_reports, SIMULATED) {
+/* The first block, `make demo` and `make test`, is what .ci/run runs. */
+TEST(the_readmes_commands_work_as_written, SIMULATED) {
     skip_under_sanitizers();
-    const char *make = "env -u MAKEFLAGS make -s -C $SOURCE BUILD=$BUILD -o all PREFIX=/usr DESTDIR=\"$PWD/a root\"";
-    assert_contains(shell("%s install && 'a root/usr/bin/cudaspy' run -- $PROGRAMS/shortages leak", make).err,
-                    "Out of memory: a leak");
-    ck_assert_str_eq(must("%s uninstall && find 'a root' -type f", make), "");
+    skip_under_emulation();
+    must("mkdir bin && ln -s $CUDASPY bin/cudaspy && ln -s $(command -v python3) bin/python && cp $PROGRAMS/shortages "
+         ". && "
+         "printf '#!/bin/sh\\nexec ./shortages leak\\n' >app && chmod +x app");
+    write_file("train.py", "import ctypes\nctypes.CDLL('libcuda.so.1').cuInit(0)\n");
+    const char *text =
+        shell("export PATH=$PWD/bin:$PATH LD_LIBRARY_PATH=$LD_LIBRARY_PATH:${LIBRARY%%/*} CUDASPY_HOST_MAX=1G; "
+              "sed -n '/^## Use/,/^## /p' $SOURCE/README.md | sed -n '/^```sh/,/^```/{/```/!p}' | sh 2>&1")
+            .out;
+    static const char *const in_order[] = {"[no-oom,",          "train.py", "recording to", "Out of memory: a leak",
+                                           "Wrote report.html", "shrink"};
+    for (size_t index = 0; index < COUNT_OF(in_order); index++) {
+        assert_contains(text, in_order[index]);
+        text = strstr(text, in_order[index]);
+    }
 }
 
 TEST(the_readme_shows_a_real_report, SIMULATED) {

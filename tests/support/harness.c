@@ -51,6 +51,11 @@ void skip_under_sanitizers(void) {
         skip("it cannot run under a sanitizer");
 }
 
+void skip_under_emulation(void) {
+    if (getenv("EMULATED"))
+        skip("it cannot run under qemu-user");
+}
+
 uint64_t scaled(const char *variable, uint64_t otherwise) {
     ck_assert(!getenv(variable) || count_parse(getenv(variable), &otherwise));
     return otherwise;
@@ -199,11 +204,12 @@ static void set_environment(void) {
     setenv("TEST_ROOT", root, 1);
     setenv("BUILD", build, 1);
     setenv("SOURCE", source, 1);
-    setenv("CUDASPY", text_format("%s/cudaspy", build), 1);
+    const char *prefix = getenv("TESTED_PREFIX");
+    const char *library = text_format(prefix ? "%s/lib/libcudaspy.so" : "%s/libcudaspy.so", prefix ? prefix : build);
+    setenv("CUDASPY", text_format(prefix ? "%s/bin/cudaspy" : "%s/cudaspy", prefix ? prefix : build), 1);
     setenv("PROGRAMS", text_format("%s/tests/programs", build), 1);
-    setenv("LIBRARY", text_format("%s/libcudaspy.so", build), 1);
-    setenv("RECORD",
-           text_format("env LD_PRELOAD=%s%s%s/libcudaspy.so", runtime ? runtime : "", runtime ? ":" : "", build), 1);
+    setenv("LIBRARY", library, 1);
+    setenv("RECORD", text_format("env LD_PRELOAD=%s%s%s", runtime ? runtime : "", runtime ? ":" : "", library), 1);
     setenv("FIXTURES", text_format("%s/tests/fixtures", source), 1);
     setenv("DRIVER", text_format("-L%s/sim -l:libcuda.so.1", build), 1);
     setenv("PYTHONDONTWRITEBYTECODE", "1", 1);
@@ -217,7 +223,7 @@ static bool is_chosen(const struct registered *entry, char **words) {
     bool chosen = !*words;
     for (; *words; words++)
         chosen |= strstr(entry->file, *words) || strstr(entry->test->name, *words);
-    return chosen && entry->where & (on_real_gpu ? REAL : SIMULATED);
+    return chosen && entry->where & (on_real_gpu ? REAL : getenv("PACKAGES") ? SIMULATED | PACKAGED : SIMULATED);
 }
 
 /* check [--gpu] [WORD...] runs the tests whose file or name contains a word, from the top of the checkout. */
@@ -226,6 +232,7 @@ int main(int count, char **arguments) {
     on_real_gpu = count > 1 && strcmp(arguments[1], "--gpu") == 0;
     set_environment();
     skipped = mmap(NULL, sizeof *skipped, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    check_set_max_msg_size(1 << 20);
     SRunner *runner = srunner_create(NULL);
     TCase *group = NULL;
     const char *file = "";

@@ -12,7 +12,8 @@
 
 #include "base/text.h"
 
-enum where { SIMULATED = 1, REAL = 2, EITHER = 3 };
+/* PACKAGED tests run under `make check-dist`. */
+enum where { SIMULATED = 1, REAL = 2, EITHER = 3, PACKAGED = 4 };
 
 void harness_register(const char *file, const TTest *test, enum where where, size_t count);
 
@@ -40,6 +41,8 @@ void skip(const char *reason) __attribute__((noreturn));
 void skip_without(const char *program);
 /* For tests that a sanitizer's runtime gets in the way of. */
 void skip_under_sanitizers(void);
+/* For tests that load the library into this machine's own programs, or need more of the kernel than qemu passes on. */
+void skip_under_emulation(void);
 
 /* The number in that variable, for runs longer than CI's. */
 uint64_t scaled(const char *variable, uint64_t otherwise);

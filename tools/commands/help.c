@@ -19,13 +19,17 @@ const char *help_flag_text(const struct flag *flag) {
                        flag->value ? " " : "", flag->value ? flag->value : "");
 }
 
+const char *help_usage(const struct command *command) {
+    return text_format("cudaspy %s [OPTIONS]%s%s", command->name, *command->operands ? " " : "", command->operands);
+}
+
 const char *help_description(const struct command *command) {
     return text_format("%s. %s", command->summary, command->details);
 }
 
 void help_command(const struct command *command) {
     struct screen screen = {stdout, false};
-    printf("Usage: cudaspy %s [OPTIONS]%s%s\n\n", command->name, *command->operands ? " " : "", command->operands);
+    printf("Usage: %s\n\n", help_usage(command));
     screen_wrap(&screen, "", 0, help_description(command));
     puts("\nOptions:");
     for (const struct flag *flag = command->flags; flag->name; flag++)

@@ -13,6 +13,9 @@ void help_command(const struct command *command);
 /* "-o, --output FILE" */
 const char *help_flag_text(const struct flag *flag);
 
+/* "cudaspy diff [OPTIONS] A B" */
+const char *help_usage(const struct command *command);
+
 /* Its summary and its details. */
 const char *help_description(const struct command *command);
 

@@ -47,7 +47,7 @@ static void put_overview(FILE *out) {
 }
 
 static void put_command(FILE *out, const struct command *command) {
-    put(out, ".SH SYNOPSIS\n.B", text_format("cudaspy %s [OPTIONS] %s", command->name, command->operands));
+    put(out, ".SH SYNOPSIS\n.B", help_usage(command));
     put(out, ".SH DESCRIPTION", help_description(command));
     fputs(".SH OPTIONS\n", out);
     for (const struct flag *flag = command->flags; flag->name; flag++)
