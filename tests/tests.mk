@@ -19,7 +19,7 @@ $(BUILD)/sim/libcuda.so: $(BUILD)/sim/libcuda.so.1
 	ln -sf $(<F) $@
 
 # Programs for the tests to record. They are linked with the simulated driver, and run on whichever one is found.
-LINK_DRIVER = -L$(BUILD)/sim -l:libcuda.so.1 -ldl -pthread
+LINK_DRIVER = -L$(BUILD)/sim -l:libcuda.so.1 -ldl -lm -pthread
 PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/programs/*.c) tests/bench/workload.c) $(BUILD)/examples/leak_driver_api
 
 $(PROGRAMS): $(BUILD)/%: %.c | $(SIM)

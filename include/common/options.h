@@ -51,6 +51,11 @@ struct option_row {
 static const struct option_row option_rows[] = {OPTIONS(OPTION_ROW)};
 static const char *const fallback_names[] = {"none", "wait", "shrink", "truncate", NULL};
 
+/* Device memory that a rescue leaves free, given that option's value. */
+static inline uint64_t option_reserve_bytes(uint64_t value, uint64_t total_bytes) {
+    return value != OPTION_UNSET ? value : min_of(256 * MIB, total_bytes / 32);
+}
+
 /* What a value of this type looks like, to follow "expected". */
 static inline const char *option_expects(enum option_type type) {
     static const char *const forms[] = {[OPTION_PATH] = "a directory",

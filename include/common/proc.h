@@ -49,7 +49,7 @@ static inline bool entry_contains(const char *entry, void *part) {
 }
 
 struct proc_path {
-    char text[48];
+    char text[64];
 };
 
 static inline struct proc_path proc_path(long pid, const char *file) {
@@ -66,8 +66,10 @@ struct proc_status {
 };
 
 static inline bool proc_status(long pid, struct proc_status *status) {
-    char text[512];
-    file_read(proc_path(pid, "stat").text, text, sizeof text);
+    char text[512], file[sizeof "task/2147483647/stat"];
+    /* The main thread's own file: the process's adds up every thread, and qemu-user forges it. */
+    snprintf(file, sizeof file, "task/%u/stat", (unsigned)pid);
+    file_read(proc_path(pid, file).text, text, sizeof text);
     char *name = strchr(text, '('), *rest = strrchr(text, ')');
     if (!name || !rest || strlen(rest) < 4)
         return false;

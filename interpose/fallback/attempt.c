@@ -26,19 +26,13 @@ static atomic_bool under_pressure[CUDASPY_NO_DEVICE + 1];
 static THREAD_LOCAL struct {
     unsigned refusals; /* given to a caller that frees its cache and asks again */
     uint64_t refused_bytes;
-    bool failure_logged;
 } thread;
-
-bool *attempt_failure_logged(void) {
-    return &thread.failure_logged;
-}
 
 void attempt_batch_ended(void) {
     thread.refusals = 0;
 }
 
 static void log_failure(const struct attempt *attempt, enum cudaspy_failure_cause cause) {
-    thread.failure_logged = true;
     snapshot_failure(
         attempt->origin,
         (struct cudaspy_failure){.result = (uint64_t)attempt->result, .cause = cause, .bytes = attempt->bytes});

@@ -44,7 +44,4 @@ void attempt_batch_ended(void);
 /* Graph captures in progress, on any thread. */
 extern atomic_int attempt_captures;
 
-/* Whether this thread has logged a failure since the flag was cleared. */
-bool *attempt_failure_logged(void);
-
 #endif

@@ -6,9 +6,9 @@
 #include "system/hot.h"
 #include "system/shield.h"
 
-HOT_READ atomic_size_t buffers_count;
-static struct buffer *buffers; /* by address, under the recorder's lock */
-static size_t capacity;
+HOT_READ atomic_bool buffers_are_listed;
+static UNDER_LOCK struct buffer *buffers; /* by address */
+static UNDER_LOCK size_t buffers_count, capacity;
 static _Atomic uint64_t pinned_bytes;
 static atomic_bool peers[CUDASPY_NO_DEVICE + 1][CUDASPY_NO_DEVICE + 1];
 
@@ -53,6 +53,7 @@ bool buffers_add(const struct buffer *buffer) {
         size_t index = count_up_to(buffer->address);
         memmove(buffers + index + 1, buffers + index, (buffers_count++ - index) * sizeof *buffers);
         buffers[index] = *buffer;
+        buffers_are_listed = true;
     }
     record_unlock();
     return added;
@@ -77,6 +78,7 @@ static COLD bool unlist(uint64_t address, bool ours, struct buffer *buffer) {
     if (found) {
         *buffer = buffers[count - 1];
         memmove(buffers + count - 1, buffers + count, (buffers_count-- - count) * sizeof *buffers);
+        buffers_are_listed = buffers_count > 0;
     }
     record_unlock();
     return found;

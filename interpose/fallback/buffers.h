@@ -15,11 +15,11 @@ struct buffer {
     unsigned device;
 };
 
-extern atomic_size_t buffers_count;
+extern atomic_bool buffers_are_listed;
 
 /* All that an unused fallback costs. */
 static inline bool buffers_exist(void) {
-    return atomic_load_explicit(&buffers_count, memory_order_relaxed) > 0;
+    return atomic_load_explicit(&buffers_are_listed, memory_order_relaxed);
 }
 
 /* Gives the device and its peers access, if the buffer is ours, and lists it. */

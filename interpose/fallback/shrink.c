@@ -5,7 +5,6 @@
 #include "record/devices.h"
 #include "record/options.h"
 
-#define RESERVE_BYTES (256 * MIB)
 /* Between chunks the host is looked at again, because other ranks may be pinning at the same time. */
 #define HOST_CHUNK_MOST_BYTES GIB
 
@@ -21,17 +20,11 @@ struct build {
 };
 
 uint64_t shrink_reserve_bytes(uint64_t total_bytes) {
-    return options.reserve_bytes != OPTION_UNSET ? options.reserve_bytes : min_of(RESERVE_BYTES, total_bytes / 32);
-}
-
-static int attribute(unsigned device, int name) {
-    int value = 0;
-    driver.device_attribute(&value, name, (CUdevice)device);
-    return value;
+    return option_reserve_bytes(options.reserve_bytes, total_bytes);
 }
 
 static const char *reason_not_to_use_host(unsigned device, uint64_t bytes) {
-    if (attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED))
+    if (driver_attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED))
         return "an integrated GPU shares its memory with the host";
     return bytes > buffers_host_room_bytes() ? over_host_cap : NULL;
 }
@@ -41,7 +34,7 @@ bool shrink_host_has_room(unsigned device, uint64_t bytes) {
 }
 
 static CUmemAllocationProp host_properties(unsigned device) {
-    int node = attribute(device, DRIVER_ATTRIBUTE_HOST_NUMA_ID);
+    int node = driver_attribute(device, DRIVER_ATTRIBUTE_HOST_NUMA_ID);
     return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                  .location = {(CUmemLocationType)DRIVER_LOCATION_HOST_NUMA, node > 0 ? node : 0}};
 }

@@ -1,32 +1,46 @@
 /* Memory that goes without an allocation call: a module's code and data when it is first used, and a stack for every
  * thread that the GPU can hold when a kernel needs a larger one. It is measured as the drop in free memory. */
 #include "common/codec.h"
+#include "common/hash.h"
 #include "common/units.h"
 #include "hooks/families.h"
 #include "record/devices.h"
 
-/* Kernels, modules and libraries already measured. Every launch looks here, so the first probe stays within one page.
- */
+/* Kernels, modules and libraries already measured. Every launch looks here, so the first probe stays in one page. */
 enum { SEEN_BITS = 14, FIRST_PROBE_SLOTS = 512, PROBES_MAX = 8 };
-static const void *_Atomic seen[1 << SEEN_BITS];
+static _Atomic uintptr_t seen[1 << SEEN_BITS];
+static HOT_READ atomic_bool several_contexts;
+
+/* One CUkernel is launched in every context, and each pays for its own copy. */
+static uintptr_t key_of(const void *handle) {
+    return atomic_load_explicit(&several_contexts, memory_order_relaxed)
+               ? hash_mix((uintptr_t)driver_current_context(), (uintptr_t)handle)
+               : (uintptr_t)handle;
+}
 
 static bool is_first_use(const void *handle) {
-    size_t home = (uintptr_t)handle * 0x9e3779b97f4a7c15U >> (64 - SEEN_BITS);
+    uintptr_t key = key_of(handle);
+    size_t home = key * 0x9e3779b97f4a7c15U >> (64 - SEEN_BITS);
     for (size_t probe = 0; probe < PROBES_MAX; probe++) {
-        const void *_Atomic *slot = &seen[probe ? (home + probe) % COUNT_OF(seen) : home % FIRST_PROBE_SLOTS];
-        const void *holder = atomic_load_explicit(slot, memory_order_relaxed);
-        if (holder == handle)
+        _Atomic uintptr_t *slot = &seen[probe ? (home + probe) % COUNT_OF(seen) : home % FIRST_PROBE_SLOTS];
+        uintptr_t holder = atomic_load_explicit(slot, memory_order_relaxed);
+        if (holder == key)
             return false;
-        if (!holder && atomic_compare_exchange_strong(slot, &holder, handle))
+        if (!holder && atomic_compare_exchange_strong(slot, &holder, key))
             return true;
     }
     return false;
 }
 
-void code_forget_handles(void) {
+static void forget_handles(void) {
     for (size_t index = 0; index < COUNT_OF(seen); index++)
         if (atomic_load_explicit(&seen[index], memory_order_relaxed))
-            seen[index] = NULL;
+            seen[index] = 0;
+}
+
+void code_context_made(bool has_company) {
+    several_contexts = has_company;
+    forget_handles();
 }
 
 static size_t stack_limit_bytes(void) {
@@ -89,7 +103,13 @@ CUresult code_loaded(struct hook_call *call, CUresult result) {
     return hook_watched(call, result);
 }
 
-static __attribute__((noinline)) void log_failed_launch(struct hook_call *call, CUfunction kernel) {
+CUresult code_unloaded(struct hook_call *call, CUresult result) {
+    /* The next module's kernels may get the same handles. */
+    forget_handles();
+    return code_loaded(call, result);
+}
+
+static APART void log_failed_launch(struct hook_call *call, CUfunction kernel) {
     hook_start();
     CUstreamCaptureMode mode = driver_relax();
     struct cudaspy_failure failure = {.result = CUDA_ERROR_OUT_OF_MEMORY,
@@ -98,7 +118,7 @@ static __attribute__((noinline)) void log_failed_launch(struct hook_call *call, 
     driver_restore(mode);
     hook_failed(call, failure);
     /* So that the launch which does succeed is measured. */
-    code_forget_handles();
+    forget_handles();
 }
 
 CUresult code_launched(struct hook_call *call, CUfunction kernel, CUresult result) {

@@ -10,7 +10,7 @@ struct context {
     unsigned device;
 };
 
-static struct table contexts; /* under the recorder's lock */
+static UNDER_LOCK struct table contexts;
 /* A primary context keeps its handle through resets. */
 static HOT_READ _Atomic(CUcontext) primaries[CUDASPY_NO_DEVICE + 1];
 static HOT_READ atomic_uint primaries_used;
@@ -59,7 +59,7 @@ CUresult context_created(struct hook_call *call, CUresult result, const CUcontex
     record_lock();
     size_t count = contexts.count;
     struct context *entry = TABLE_INSERT(&contexts, struct context, (uint64_t)*out);
-    bool is_new = contexts.count > count;
+    bool is_new = contexts.count > count, has_company = count > 0;
     if (entry)
         entry->device = number;
     if (primary)
@@ -68,7 +68,7 @@ CUresult context_created(struct hook_call *call, CUresult result, const CUcontex
         primaries_used = number + 1;
     record_unlock();
     if (is_new) {
-        code_forget_handles();
+        code_context_made(has_company);
         devices_describe(number);
         pool_note_device(number);
         log_effect(call, CUDASPY_CONTEXT_OPENED, *out);

@@ -92,9 +92,10 @@ unsigned context_device_of_current(CUcontext context);
 void code_loading(struct hook_call *call);
 void code_loading_once(struct hook_call *call, const void *handle);
 CUresult code_loaded(struct hook_call *call, CUresult result);
+CUresult code_unloaded(struct hook_call *call, CUresult result);
 CUresult code_launched(struct hook_call *call, CUfunction kernel, CUresult result);
 CUresult code_limited(struct hook_call *call, CUresult result, CUlimit limit, size_t value);
-/* Code is loaded, and paid for, again in each context. */
-void code_forget_handles(void);
+/* Code is loaded, and paid for, again in each context. `has_company`: another context exists too. */
+void code_context_made(bool has_company);
 
 #endif

@@ -1,5 +1,6 @@
 /* Graphs that allocate. Capturing or adding a node takes no memory; each launch plays the graph's allocations and
  * frees, under the stacks that made the nodes. */
+#include "common/hash.h"
 #include "common/units.h"
 #include "hooks/families.h"
 #include "record/devices.h"
@@ -20,9 +21,9 @@ struct plan {
     unsigned device;
 };
 
-/* Under the recorder's lock. A node is forgotten once there are too many; its launches then carry the stack that
+/* A node is forgotten once there are too many; its launches then carry the stack that
  * instantiated it. */
-static struct table nodes, plans;
+static UNDER_LOCK struct table nodes, plans;
 static atomic_bool any_plans;
 enum { NODES_MAX = 1 << 16 };
 
@@ -96,8 +97,11 @@ static void read_steps(struct hook_call *call, const CUgraphNode *list, size_t c
 
 CUresult graph_instantiated(struct hook_call *call, CUresult result, const CUgraphExec *out, CUgraph graph) {
     size_t count = 0;
-    if (result != CUDA_SUCCESS || !record_started() || driver.graph_nodes(graph, NULL, &count) != CUDA_SUCCESS ||
-        !count)
+    if (result != CUDA_SUCCESS || !record_started())
+        return result;
+    /* The handle may be that of a graph which ended with its context. */
+    graph_destroying(*out);
+    if (driver.graph_nodes(graph, NULL, &count) != CUDA_SUCCESS || !count)
         return result;
     struct plan plan = {(uint64_t)*out, .mapped_bytes = count * (sizeof *plan.steps + sizeof(CUgraphNode)),
                         .device = CUDASPY_NO_DEVICE};

@@ -12,7 +12,6 @@ COLD void hook_failed(struct hook_call *call, struct cudaspy_failure failure) {
     failure.bytes = failure.bytes ? failure.bytes : hook_thread.via_bytes;
     if (call->origin.device == CUDASPY_NO_DEVICE)
         call->origin.device = (uint8_t)driver_current_device();
-    *attempt_failure_logged() = true;
     snapshot_failure(&call->origin, failure);
 }
 
@@ -30,8 +29,7 @@ CUresult hook_watched(struct hook_call *call, CUresult result) {
     return result;
 }
 
-__attribute__((noinline)) CUresult hook_noted(struct hook_call *call, CUresult result, uint64_t address,
-                                              uint64_t bytes) {
+APART CUresult hook_noted(struct hook_call *call, CUresult result, uint64_t address, uint64_t bytes) {
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         hook_failed(call, (struct cudaspy_failure){.result = result, .bytes = bytes});
     else

@@ -1,4 +1,5 @@
 /* Questions about memory. Their answers change only under CUDASPY_LIMIT and for rescued buffers. */
+#include "common/units.h"
 #include "fallback/buffers.h"
 #include "hooks/families.h"
 #include "record/devices.h"
@@ -33,7 +34,7 @@ CUresult query_total(CUresult result, size_t *bytes) {
 }
 
 static size_t usable_bytes(const struct buffer *buffer) {
-    return buffer->bytes < buffer->mapped_bytes ? buffer->bytes : buffer->mapped_bytes;
+    return min_of(buffer->bytes, buffer->mapped_bytes);
 }
 
 /* The driver would describe one chunk. */

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 
+#include "common/hash.h"
 #include "hooks/entry.h"
 #include "hooks/hook.h"
 #include "record/snapshot.h"
@@ -66,22 +67,22 @@ static void log_failure(const char *name, const void *base, uint64_t bytes, int 
 }
 
 /* `reports` says whether an error that the driver's hooks did not log is a failure to get memory. */
-#define FUNCTION(attributes, function, found, name, parameters, arguments, bytes, reports)              \
-    attributes int function parameters {                                                                \
-        int(*real) parameters = (int(*) parameters)(found);                                             \
-        if (!real)                                                                                      \
-            return CUDA_RUNTIME_MISSING_SYMBOL;                                                         \
-        if (hook_thread.via || hook_thread.in_driver_hook)                                              \
-            return real arguments;                                                                      \
-        hook_thread.via = #name;                                                                        \
-        hook_thread.via_bytes = (bytes);                                                                \
-        *attempt_failure_logged() = false;                                                              \
-        int result = real arguments;                                                                    \
-        hook_thread.via = NULL;                                                                         \
-        hook_thread.via_bytes = 0;                                                                      \
-        if (result != 0 && result != CUDA_RUNTIME_UNLOADING && (reports) && !*attempt_failure_logged()) \
-            log_failure(#name, __builtin_frame_address(0), (bytes), result);                            \
-        return result;                                                                                  \
+#define FUNCTION(attributes, function, found, name, parameters, arguments, bytes, reports)                 \
+    attributes int function parameters {                                                                   \
+        int(*real) parameters = (int(*) parameters)(found);                                                \
+        if (!real)                                                                                         \
+            return CUDA_RUNTIME_MISSING_SYMBOL;                                                            \
+        if (hook_thread.via || hook_thread.in_driver_hook)                                                 \
+            return real arguments;                                                                         \
+        hook_thread.via = #name;                                                                           \
+        hook_thread.via_bytes = (bytes);                                                                   \
+        unsigned failures = snapshot_failures;                                                             \
+        int result = real arguments;                                                                       \
+        hook_thread.via = NULL;                                                                            \
+        hook_thread.via_bytes = 0;                                                                         \
+        if (result != 0 && result != CUDA_RUNTIME_UNLOADING && (reports) && snapshot_failures == failures) \
+            log_failure(#name, __builtin_frame_address(0), (bytes), result);                               \
+        return result;                                                                                     \
     }
 
 /* The runtime's symbols carry its soname as their version. An export for each version has the loader tell us which

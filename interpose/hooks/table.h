@@ -25,6 +25,7 @@
 /* Calls that can take device memory for code, or run out of it. */
 #define LOADING(forward) (code_loading(call), code_loaded(call, forward))
 #define LOADING_ONCE(handle, forward) (code_loading_once(call, handle), code_loaded(call, forward))
+#define UNLOADING(forward) (code_loading(call), code_unloaded(call, forward))
 #define LAUNCHING(forward) (code_loading_once(call, kernel), code_launched(call, kernel, forward))
 #define FREEING(kind, address, forward) (hook_freeing(call, kind, (uint64_t)(address)), hook_freed(call, forward))
 #define INSTANTIATING(forward) graph_instantiated(call, LOADING(forward), out, graph)
@@ -200,6 +201,8 @@
       hook_watched(call, real(LIBRARY_ARGUMENTS))) \
     X(cuLibraryGetModule, "cuLibraryGetModule", 12000, (CUmodule *out, void *library), (out, library), \
       LOADING_ONCE(library, real(out, library))) \
+    X(cuModuleUnload, "cuModuleUnload", 2000, (CUmodule module), (module), UNLOADING(real(module))) \
+    X(cuLibraryUnload, "cuLibraryUnload", 12000, (void *library), (library), UNLOADING(real(library))) \
     TWINS(X, cuLaunchKernel, "cuLaunchKernel", 4000, (GRID_PARAMETERS, void **extra), (GRID_ARGUMENTS, extra), \
       LAUNCHING(real(GRID_ARGUMENTS, extra))) \
     TWINS(X, cuLaunchKernelEx, "cuLaunchKernelEx", 11060, \

@@ -37,7 +37,8 @@ static void *original(void *_Atomic *cached, const char *symbol) {
 
 /* A forked data loader, which has no log, drops its copies of the parent's tensors. */
 static bool is_recorded(struct torch_device device) {
-    return device.type == DEVICE_TYPE_CUDA && record_started() && !hook_thread.in_driver_hook;
+    return device.type == DEVICE_TYPE_CUDA && record_started() && !hook_thread.in_driver_hook &&
+           !record_is_interrupted();
 }
 
 static void log_cache(unsigned device, uint64_t reserved_bytes) {

@@ -15,8 +15,7 @@ struct mapping {
     uint64_t address, bytes, handle;
 };
 
-/* Under the recorder's lock. */
-static struct table handles, mappings;
+static UNDER_LOCK struct table handles, mappings;
 
 /* Returns the entry as it then stands; one that is not known comes back zeroed. */
 static struct handle count_reference(uint64_t handle, int change) {

@@ -18,7 +18,7 @@ static HOT_WRITTEN _Alignas(64) struct {
 static HOT_WRITTEN _Atomic uint64_t launches, launches_to_log;
 enum { SUSTAINED_LAUNCHES = 4 * CUDASPY_LAUNCHES_A_CYCLE };
 
-static __attribute__((noinline)) void log_launches(void) {
+static APART void log_launches(void) {
     uint64_t count = atomic_load_explicit(&launches, memory_order_relaxed);
     atomic_store_explicit(&launches, 0, memory_order_relaxed);
     /* After a free, the next allocation starts a cycle anyway. */
@@ -153,6 +153,5 @@ uint64_t blocks_revision(void) {
 }
 
 void blocks_forget(void) {
-    TABLE_CLEAR(&state.live, struct block);
     memset(&state, 0, sizeof state);
 }

@@ -14,11 +14,6 @@
 static atomic_bool described[CUDASPY_NO_DEVICE];
 static HOT_READ _Atomic uint64_t sample_due_us[CUDASPY_NO_DEVICE];
 
-static uint64_t attribute(unsigned device, int name) {
-    int value = 0;
-    return driver.device_attribute(&value, name, (CUdevice)device) == CUDA_SUCCESS ? (uint64_t)value : 0;
-}
-
 struct device_uuid devices_uuid(unsigned device) {
     struct device_uuid result = {""};
     CUuuid uuid;
@@ -42,12 +37,12 @@ void devices_describe(unsigned device) {
     driver.device_name(name, sizeof name - 1, (CUdevice)device);
     driver.device_bus_id(bus_id, sizeof bus_id - 1, (CUdevice)device);
     struct device_uuid uuid = devices_uuid(device);
+    int threads = driver_attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *
+                  driver_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
     struct cudaspy_device fields = {.device = device,
                                     .total_bytes = devices_limited((struct device_memory){0, total_bytes}).total_bytes,
-                                    .resident_threads =
-                                        attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *
-                                        attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
-                                    .integrated = attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED),
+                                    .resident_threads = (uint64_t)threads,
+                                    .integrated = driver_attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0,
                                     .uuid = text_of(uuid.text),
                                     .bus_id = text_of(bus_id),
                                     .name = text_of(name)};

@@ -11,6 +11,7 @@
 
 #include "common/units.h"
 #include "system/fault.h"
+#include "system/hot.h"
 #include "system/shield.h"
 
 /* The window slides along the file at a fixed address, so resident memory and address space stay constant. */
@@ -174,7 +175,7 @@ static int extend(struct log_file *file, int descriptor, uint64_t needed_end) {
     return 0;
 }
 
-static __attribute__((noinline)) int make_room(struct log_file *file, uint64_t needed_end) {
+static APART int make_room(struct log_file *file, uint64_t needed_end) {
     struct shield shield;
     shield_raise(&shield);
     int error = file_check(file);
@@ -183,8 +184,7 @@ static __attribute__((noinline)) int make_room(struct log_file *file, uint64_t n
     return error;
 }
 
-static __attribute__((noinline)) int write_unmapped(struct log_file *file, const void *data, size_t length,
-                                                    uint64_t offset) {
+static APART int write_unmapped(struct log_file *file, const void *data, size_t length, uint64_t offset) {
     struct shield shield;
     shield_raise(&shield);
     int error = file_check(file);

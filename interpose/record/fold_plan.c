@@ -1,5 +1,6 @@
 #include "record/fold_plan.h"
 
+#include "common/hash.h"
 #include "common/units.h"
 
 enum { FAILURES_KEPT_EACH_END = 64, GRID_STEPS = 16, ALLOCATIONS_KEPT_AFTER_FAILURE = 16, PHASES_MAX = 4096 };

@@ -3,10 +3,11 @@
 #include <sys/auxv.h>
 
 #include "common/codec.h"
+#include "common/hash.h"
 #include "common/options.h"
 #include "common/proc.h"
-#include "common/table.h"
 #include "record/log.h"
+#include "record/record.h"
 
 #define OPTION_VARIABLE(member, variable, flag, type, initial, documented, meaning) variable,
 
@@ -30,7 +31,7 @@ static const char *const allowed[] = {OPTIONS(OPTION_VARIABLE) "CUDA_VISIBLE_DEV
                                       "PMI_RANK",
                                       "SLURM_PROCID"};
 
-static uint64_t written_hashes[COUNT_OF(allowed)];
+static UNDER_LOCK uint64_t written_hashes[COUNT_OF(allowed)];
 
 void identity_write_settings(void) {
     for (size_t index = 0; index < COUNT_OF(allowed); index++) {
@@ -40,10 +41,6 @@ void identity_write_settings(void) {
             log_write(&(struct cudaspy_record){CUDASPY_SETTING, .setting = {text_of(allowed[index]), text_of(value)}});
         written_hashes[index] = hash;
     }
-}
-
-void identity_forget(void) {
-    memset(written_hashes, 0, sizeof written_hashes);
 }
 
 struct script_search {

@@ -11,6 +11,4 @@ struct cudaspy_process identity_describe(void);
 /* Writes the allow-listed variables that changed since the last call. Hold the recorder's lock. */
 void identity_write_settings(void);
 
-void identity_forget(void);
-
 #endif

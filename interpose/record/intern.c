@@ -1,6 +1,7 @@
 #include "record/intern.h"
 
 #include "common/codec.h"
+#include "common/hash.h"
 #include "common/table.h"
 #include "record/log.h"
 #include "record/modules.h"
@@ -11,7 +12,7 @@ struct numbered {
     uint32_t number;
 };
 
-static struct {
+static UNDER_LOCK struct {
     struct table frames, stacks, origins;
     struct table python_frames; /* a short cut to `frames`, by code object and instruction */
     uint32_t previous[CUDASPY_STACK_MAX], current[CUDASPY_STACK_MAX];
@@ -96,12 +97,4 @@ uint32_t intern_origin(const struct origin *origin, const struct stack *stack) {
                                     text_of(origin->call),           text_of(origin->via)};
     return define(&state.origins, origin_hash(origin, fields.stack),
                   &(struct cudaspy_record){CUDASPY_ORIGIN, .origin = fields});
-}
-
-void intern_forget(void) {
-    TABLE_CLEAR(&state.frames, struct numbered);
-    TABLE_CLEAR(&state.stacks, struct numbered);
-    TABLE_CLEAR(&state.origins, struct numbered);
-    TABLE_CLEAR(&state.python_frames, struct numbered);
-    state.previous_depth = 0;
 }

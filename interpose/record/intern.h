@@ -9,6 +9,4 @@
 /* The number of `origin` with `stack`, which may be NULL; 0 if there is no memory to keep it. */
 uint32_t intern_origin(const struct origin *origin, const struct stack *stack);
 
-void intern_forget(void);
-
 #endif

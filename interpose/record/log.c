@@ -96,7 +96,7 @@ static const char *error_text(int error) {
     return error == ESTALE ? "it was deleted, truncated or replaced" : strerror(error);
 }
 
-static __attribute__((noinline)) void fold(void) {
+static APART void fold(void) {
     struct shield shield;
     shield_raise(&shield);
     int error =
@@ -113,7 +113,7 @@ static __attribute__((noinline)) void fold(void) {
         stop(error_text(error), "the program runs on");
 }
 
-__attribute__((noinline)) void log_write(struct cudaspy_record *record) {
+APART void log_write(struct cudaspy_record *record) {
     static uint8_t buffer[CODEC_BUFFER_BYTES];
     if (state.writable && state.file.end_offset >= state.fold_offset)
         fold();
@@ -130,8 +130,7 @@ __attribute__((noinline)) void log_write(struct cudaspy_record *record) {
     log_lose();
 }
 
-static __attribute__((noinline)) uint64_t write_block_slowly(enum cudaspy_record_type type,
-                                                             struct cudaspy_alloc fields) {
+static APART uint64_t write_block_slowly(enum cudaspy_record_type type, struct cudaspy_alloc fields) {
     struct cudaspy_record record = {type, .alloc = fields};
     log_write(&record);
     return record.time_us;

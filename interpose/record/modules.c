@@ -4,10 +4,12 @@
 #include <link.h>
 
 #include "common/codec.h"
+#include "common/hash.h"
 #include "common/proc.h"
 #include "common/table.h"
 #include "common/units.h"
 #include "record/log.h"
+#include "record/record.h"
 #include "system/shield.h"
 
 enum { LOADED_MAX = 1024, BUILD_ID_MAX = 40 };
@@ -23,12 +25,17 @@ struct known_file {
     uint32_t number;
 };
 
-static struct {
-    struct loaded loaded[LOADED_MAX];
+static struct loaded loaded[LOADED_MAX];
+
+static UNDER_LOCK struct {
     size_t loaded_count, last_hit;
     struct table files;
-    char name[PATH_MAX], path[PATH_MAX], build_id[2 * BUILD_ID_MAX + 1];
+    unsigned long long unloads;
+    bool met_python;
 } state;
+
+/* The file being described. */
+static struct { char name[PATH_MAX], path[PATH_MAX], build_id[2 * BUILD_ID_MAX + 1]; } scratch;
 
 static void read_build_id(const char *notes, size_t bytes, size_t alignment) {
     for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= bytes;) {
@@ -37,7 +44,7 @@ static void read_build_id(const char *notes, size_t bytes, size_t alignment) {
         if (header->n_type == NT_GNU_BUILD_ID && header->n_namesz == sizeof "GNU" && data + header->n_descsz <= bytes &&
             memcmp(header + 1, "GNU", sizeof "GNU") == 0)
             for (size_t index = 0; index < min_of(header->n_descsz, BUILD_ID_MAX); index++)
-                snprintf(state.build_id + 2 * index, 3, "%02x", (unsigned char)notes[data + index]);
+                snprintf(scratch.build_id + 2 * index, 3, "%02x", (unsigned char)notes[data + index]);
         at = round_up(data + header->n_descsz, alignment);
     }
 }
@@ -63,8 +70,8 @@ static int describe_if_owner(struct dl_phdr_info *info, size_t size, void *data)
     search->found = span_of(info);
     if (search->address < search->found.start || search->address >= search->found.end)
         return 0;
-    snprintf(state.name, sizeof state.name, "%s", info->dlpi_name);
-    state.build_id[0] = '\0';
+    snprintf(scratch.name, sizeof scratch.name, "%s", info->dlpi_name);
+    scratch.build_id[0] = '\0';
     for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++)
         if (segment->p_type == PT_NOTE)
             read_build_id((const char *)(info->dlpi_addr + segment->p_vaddr), segment->p_memsz,
@@ -76,21 +83,21 @@ static bool take_mapped_path(const char *line, void *start) {
     const char *path = strchr(line, '/');
     if (strtoull(line, NULL, 16) != *(uintptr_t *)start || !path)
         return false;
-    snprintf(state.path, sizeof state.path, "%s", path);
+    snprintf(scratch.path, sizeof scratch.path, "%s", path);
     return true;
 }
 
 /* The loader's name is empty for the program, and may be relative to a directory that the program has left. */
 static void find_path(uintptr_t start) {
-    if (state.name[0] == '/') {
-        memcpy(state.path, state.name, sizeof state.path);
+    if (scratch.name[0] == '/') {
+        memcpy(scratch.path, scratch.name, sizeof scratch.path);
         return;
     }
-    ssize_t length = state.name[0] ? 0 : readlink("/proc/self/exe", state.path, sizeof state.path - 1);
-    state.path[length > 0 ? length : 0] = '\0';
+    ssize_t length = scratch.name[0] ? 0 : readlink("/proc/self/exe", scratch.path, sizeof scratch.path - 1);
+    scratch.path[length > 0 ? length : 0] = '\0';
     start &= ~((uintptr_t)sysconf(_SC_PAGESIZE) - 1);
     if (length <= 0 && !file_count("/proc/self/maps", '\n', take_mapped_path, &start))
-        memcpy(state.path, state.name, sizeof state.path);
+        memcpy(scratch.path, scratch.name, sizeof scratch.path);
 }
 
 static uint32_t number_file(uintptr_t start) {
@@ -99,22 +106,23 @@ static uint32_t number_file(uintptr_t start) {
     find_path(start);
     shield_lower(&shield);
     struct stat status = {0};
-    stat(state.path, &status);
+    stat(scratch.path, &status);
     struct cudaspy_module module = {(uint64_t)status.st_size,
                                     (uint64_t)status.st_mtim.tv_sec * 1000000000 + (uint64_t)status.st_mtim.tv_nsec,
-                                    text_of(state.build_id), text_of(state.path)};
+                                    text_of(scratch.build_id), text_of(scratch.path)};
     uint64_t identity = hash_bytes(hash_bytes(module.modified_ns, module.path.data, module.path.length),
                                    module.build_id.data, module.build_id.length);
     struct known_file *file = TABLE_INSERT(&state.files, struct known_file, identity | 1);
     if (file && !file->number) {
         file->number = (uint32_t)state.files.count;
+        state.met_python |= strstr(scratch.path, "python") != NULL;
         log_write(&(struct cudaspy_record){CUDASPY_MODULE, .module = module});
     }
     return file ? file->number : 0;
 }
 
 static bool holds(size_t index, uintptr_t address) {
-    return index < state.loaded_count && address >= state.loaded[index].start && address < state.loaded[index].end;
+    return index < state.loaded_count && address >= loaded[index].start && address < loaded[index].end;
 }
 
 struct cudaspy_frame modules_locate(uintptr_t address) {
@@ -126,37 +134,36 @@ struct cudaspy_frame modules_locate(uintptr_t address) {
         if (state.loaded_count == LOADED_MAX || !dl_iterate_phdr(describe_if_owner, &search))
             return (struct cudaspy_frame){0, address};
         search.found.number = number_file(search.found.start);
-        state.loaded[state.loaded_count++] = search.found;
+        loaded[state.loaded_count++] = search.found;
     }
-    const struct loaded *module = &state.loaded[state.last_hit];
+    const struct loaded *module = &loaded[state.last_hit];
     return (struct cudaspy_frame){module->number, address - module->bias};
 }
 
-size_t modules_count(void) {
-    return state.files.count;
+bool modules_met_python(void) {
+    bool met = state.met_python;
+    state.met_python = false;
+    return met;
 }
 
 static int mark_still_there(struct dl_phdr_info *info, size_t size, void *unused) {
     (void)size, (void)unused;
+    state.unloads = info->dlpi_subs;
     struct loaded span = span_of(info);
-    for (struct loaded *module = state.loaded; module < state.loaded + state.loaded_count; module++)
+    for (struct loaded *module = loaded; module < loaded + state.loaded_count; module++)
         module->still_there |= module->start == span.start && module->end == span.end;
     return 0;
 }
 
 bool modules_drop_unloaded(void) {
     size_t before = state.loaded_count;
+    unsigned long long unloads_before = state.unloads;
     for (size_t index = 0; index < before; index++)
-        state.loaded[index].still_there = false;
+        loaded[index].still_there = false;
     dl_iterate_phdr(mark_still_there, NULL);
     state.loaded_count = state.last_hit = 0;
     for (size_t index = 0; index < before; index++)
-        if (state.loaded[index].still_there)
-            state.loaded[state.loaded_count++] = state.loaded[index];
-    return state.loaded_count < before;
-}
-
-void modules_forget(void) {
-    TABLE_CLEAR(&state.files, struct known_file);
-    state.loaded_count = state.last_hit = 0;
+        if (loaded[index].still_there)
+            loaded[state.loaded_count++] = loaded[index];
+    return state.unloads != unloads_before;
 }

@@ -8,12 +8,10 @@
 
 struct cudaspy_frame modules_locate(uintptr_t address);
 
-/* How many different files have been seen. */
-size_t modules_count(void);
+/* Whether a file met since the last call has "python" in its path. */
+bool modules_met_python(void);
 
-/* After a dlclose: whether code that has been on a stack is gone. */
+/* After a dlclose: whether any code is gone. */
 bool modules_drop_unloaded(void);
-
-void modules_forget(void);
 
 #endif

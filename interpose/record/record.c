@@ -30,11 +30,9 @@ static atomic_bool ever_started;
 static pid_t recording_pid;
 static HOT_WRITTEN struct lock lock;
 static HOT_READ struct table recent;
-static HOT_READ struct recent last_stackless;
+static HOT_WRITTEN struct recent last_stackless;
 static char phase[CUDASPY_MARK_MAX + 1]; /* marked before there was a log */
-/* A signal handler may fork or exit while its thread holds the lock. */
 static THREAD_LOCAL volatile bool holding;
-static THREAD_LOCAL bool locked_for_fork;
 
 void record_lock(void) {
     holding = true;
@@ -46,28 +44,32 @@ void record_unlock(void) {
     holding = false;
 }
 
-static void before_fork(void) {
-    locked_for_fork = !holding;
-    if (locked_for_fork)
-        record_lock();
+bool record_is_interrupted(void) {
+    return holding;
 }
 
-static void after_fork_in_parent(void) {
-    if (locked_for_fork)
-        record_unlock();
-}
+/* The linker's bounds of what is UNDER_LOCK. */
+extern char __start_cudaspy_locked[] __attribute__((visibility("hidden")));
+extern char __stop_cudaspy_locked[] __attribute__((visibility("hidden")));
 
 static void after_fork_in_child(void) {
+    lock = (struct lock){0};
+    if (!ever_started)
+        return;
     record_is_started = false;
     log_forget();
-    identity_forget();
-    modules_forget();
-    intern_forget();
     blocks_forget();
     devices_forget();
-    TABLE_CLEAR(&recent, struct recent);
+    recent = (struct table){0};
     last_stackless.hash = 0;
-    after_fork_in_parent();
+    memset(__start_cudaspy_locked, 0, (uintptr_t)__stop_cudaspy_locked - (uintptr_t)__start_cudaspy_locked);
+}
+
+/* Early, so that ours runs before the program's own handlers, which may free memory or close libraries. */
+__attribute__((constructor)) static void watch_forks(void) {
+    static atomic_bool watching;
+    if (!atomic_exchange(&watching, true))
+        pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
 /* Nothing is torn down: destructors and other threads go on allocating and freeing after this. */
@@ -99,10 +101,10 @@ COLD void record_start(void) {
     struct shield shield;
     shield_raise(&shield);
     python_attach();
-    if (!atomic_exchange(&ever_started, true)) {
-        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    /* Another library's constructor may use CUDA before ours has run. */
+    watch_forks();
+    if (!atomic_exchange(&ever_started, true))
         on_exit(at_exit, NULL);
-    }
     record_lock();
     if (!record_started()) {
         recording_pid = getpid();
@@ -150,17 +152,16 @@ static bool python_suffices(const struct origin *origin) {
     return origin->kind == CUDASPY_KIND_TENSOR;
 }
 
-static __attribute__((noinline)) uint32_t learn(const struct origin *origin, uint64_t hash) {
+static APART uint32_t learn(const struct origin *origin, uint64_t hash) {
     record_unlock();
     struct stack *stack = stack_capture(origin->base, python_suffices(origin));
     record_lock();
-    size_t modules_before = modules_count();
     uint32_t number = intern_origin(origin, stack);
     if (stack) {
         remember(hash, number);
         stack_release(stack);
     }
-    if (modules_count() > modules_before) {
+    if (modules_met_python()) {
         /* A program can embed an interpreter after it has started CUDA. */
         record_unlock();
         python_attach();
@@ -172,12 +173,12 @@ static __attribute__((noinline)) uint32_t learn(const struct origin *origin, uin
 static uint64_t stack_of(const struct origin *origin) {
     if (!origin->base)
         return 0;
-    return origin->stack ? origin->stack : stack_hash(origin->base, python_suffices(origin));
+    return origin->stack_hash ? origin->stack_hash : stack_hash(origin->base, python_suffices(origin));
 }
 
 void record_foresee(struct origin *origin) {
-    origin->stack = stack_of(origin);
-    TABLE_PREFETCH(&recent, struct recent, origin_hash(origin, origin->stack));
+    origin->stack_hash = stack_of(origin);
+    TABLE_PREFETCH(&recent, struct recent, origin_hash(origin, origin->stack_hash));
 }
 
 uint32_t record_lock_for(const struct origin *origin) {
@@ -195,7 +196,7 @@ uint32_t record_origin(const struct origin *origin) {
     return number;
 }
 
-__attribute__((noinline)) void record_write(struct cudaspy_record *record) {
+APART void record_write(struct cudaspy_record *record) {
     record_lock();
     log_write(record);
     record_unlock();
@@ -213,6 +214,8 @@ void record_event(const struct origin *origin, struct cudaspy_record *record) {
 }
 
 void record_mark(const char *name) {
+    if (holding)
+        return;
     record_lock();
     *stpncpy(phase, name, CUDASPY_MARK_MAX) = '\0';
     if (record_started())
@@ -221,7 +224,7 @@ void record_mark(const char *name) {
 }
 
 void record_code_unloaded(void) {
-    if (!record_started())
+    if (!ever_started || holding)
         return;
     record_lock();
     if (modules_drop_unloaded()) {

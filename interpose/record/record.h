@@ -1,13 +1,14 @@
 /* The recorder: one lock, under which every thread's events get their one order in the log.
  *
- * The lock is never held across a driver call or an unwind. Unless a declaration says otherwise, functions here take
- * it themselves. */
+ * The lock is never held across a driver call or an unwind; it is held across dl_iterate_phdr. Unless a declaration
+ * says otherwise, functions here take it themselves. */
 #ifndef RECORD_RECORD_H
 #define RECORD_RECORD_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "common/hash.h"
 #include "common/table.h"
 #include "cudaspy/format.h"
 
@@ -16,7 +17,7 @@ struct origin {
     const char *call, *via;
     const void *base; /* the hook's frame, for a stack; NULL for none */
     uint8_t kind, device, flags;
-    uint64_t stack; /* its hash, once record_foresee has taken it */
+    uint64_t stack_hash; /* once record_foresee has taken it */
 };
 
 static inline uint64_t origin_hash(const struct origin *origin, uint64_t stack) {
@@ -34,10 +35,16 @@ static inline bool record_started(void) {
     return atomic_load_explicit(&record_is_started, memory_order_acquire);
 }
 
+/* In a signal handler, and in the exit handlers that it sets off, the thread may hold the lock already. */
+bool record_is_interrupted(void);
+
 /* Whether this process, or one that it was forked from, has started. */
 bool record_ever_started(void);
 
-/* Other modules keep their own small tables under this lock too, so that a fork finds all of them whole. */
+/* Other modules keep their tables under this lock too, and mark them UNDER_LOCK. A fork does not wait for the lock,
+ * since the program's own fork handlers may wait for a thread that needs it. So the child, which may have caught a
+ * table half changed, has all of them zeroed. */
+#define UNDER_LOCK __attribute__((section("cudaspy_locked")))
 void record_lock(void);
 void record_unlock(void);
 

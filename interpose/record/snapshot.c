@@ -175,7 +175,10 @@ static void announce(const struct origin *origin, const struct cudaspy_failure *
          path ? "; to see why, run: cudaspy report " : "", path ? path : "");
 }
 
+THREAD_LOCAL unsigned snapshot_failures;
+
 void snapshot_failure(const struct origin *origin, struct cudaspy_failure failure) {
+    snapshot_failures++;
     struct shield shield;
     shield_raise(&shield);
     /* Free memory first, and the failure right after it: other threads go on freeing meanwhile. */

@@ -3,6 +3,10 @@
 #define RECORD_SNAPSHOT_H
 
 #include "record/record.h"
+#include "system/loader.h"
+
+/* How many this thread has logged. */
+extern THREAD_LOCAL unsigned snapshot_failures;
 
 /* Logs the failure with the card's free memory, then the slower facts unless a retry loop has used up their ration.
  * Prints a note the first time. */

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-#include "common/table.h"
+#include "common/hash.h"
 #include "common/units.h"
 #include "system/hot.h"
 #include "system/loader.h"

@@ -46,6 +46,12 @@ CUcontext driver_current_context(void) {
     return driver.context_current(&context) == CUDA_SUCCESS ? context : NULL;
 }
 
+int driver_attribute(unsigned device, int name) {
+    int value = 0;
+    driver.device_attribute(&value, name, (CUdevice)device);
+    return value;
+}
+
 CUstreamCaptureMode driver_relax(void) {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     driver.exchange_capture_mode(&mode);

@@ -74,6 +74,9 @@ unsigned driver_current_device(void);
 
 CUcontext driver_current_context(void);
 
+/* 0 if the driver does not say. */
+int driver_attribute(unsigned device, int name);
+
 /* An ordinal as the log can hold it. */
 unsigned driver_device_number(int ordinal);
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "system/hot.h"
 #include "system/loader.h"
@@ -11,6 +12,7 @@
 HOT_READ atomic_bool fault_seen;
 static char *_Atomic guarded_start;
 static size_t guarded_bytes;
+static pid_t guarding_pid;
 /* Two copies, so that the handler never reads one that is half written. */
 static struct sigaction program_actions[2];
 static atomic_uint current;
@@ -65,6 +67,7 @@ void fault_guard(void *start, size_t bytes) {
     else if (!start && guarded_start)
         next_sigaction(SIGBUS, &program_actions[current], NULL);
     fault_seen = false;
+    guarding_pid = getpid();
     guarded_bytes = bytes;
     guarded_start = start;
 }
@@ -77,7 +80,8 @@ BEFORE_SANITIZERS int fault_sigaction(int number, const struct sigaction *action
     if (number != SIGBUS || !fault_is_guarding())
         return next_sigaction(number, action, previous);
     struct sigaction before = program_actions[current];
-    int result = action ? install_over(action) : 0;
+    /* A child of vfork has its own handlers, but shares our memory. */
+    int result = !action ? 0 : getpid() == guarding_pid ? install_over(action) : next_sigaction(number, action, NULL);
     if (previous)
         *previous = before;
     return result;

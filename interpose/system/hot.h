@@ -7,9 +7,11 @@
 #define HOT_READ __attribute__((section("cudaspy_read")))
 #define HOT_WRITTEN __attribute__((section("cudaspy_written")))
 
-/* One straight run of code, with all that it calls inlined but for what is HOT or COLD itself. */
+/* One straight run of code, with all that it calls inlined but for what is HOT, COLD or APART itself. */
 #define HOT __attribute__((hot, flatten, noinline))
 #define COLD __attribute__((cold, noinline))
+/* Off the usual path, but run too often to be optimised for size. */
+#define APART __attribute__((noinline))
 
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 

@@ -106,6 +106,13 @@ TEST(code_loaded_at_a_reused_address_gets_its_own_stack, SIMULATED) {
     }
 }
 
+TEST(code_that_was_unwound_but_never_logged_is_forgotten_too, SIMULATED) {
+    must(LIBRARY " -DNAME=first -DPADDING=256 -DHOST_BYTES=0 -o first.so $FIXTURES/plugin.c $DRIVER && " LIBRARY
+                 " -DNAME=later -DPADDING=2048 -DHOST_BYTES=8 -o later.so $FIXTURES/plugin.c $DRIVER");
+    must("$RECORD $PROGRAMS/traps reloads ./first.so ./later.so");
+    assert_contains(must("$CUDASPY events --kind alloc --stacks"), "reloads (traps.c:");
+}
+
 TEST(a_frame_with_no_unwind_data_ends_the_stack, SIMULATED) {
     must("cc -O2 -shared -fPIC -fno-asynchronous-unwind-tables -fno-unwind-tables -o bare.so $FIXTURES/plugin.c "
          "$DRIVER && $RECORD $PROGRAMS/traps reloads ./bare.so");

@@ -88,7 +88,8 @@ static const struct {
     const char *mode;
     uint64_t allocations;
 } traps[] = {{"closes_everything", 30000},       {"allocates_while_ending", 20001},           {"cancels", 20001},
-             {"runs_out_of_descriptors", 30000}, {"meddles 'mv $LOG moved.cudaspy'", 110000}, {"keeps_errno", 20000}};
+             {"runs_out_of_descriptors", 30000}, {"meddles 'mv $LOG moved.cudaspy'", 110000}, {"keeps_errno", 20000},
+             {"keeps_floating_point_flags", 50}};
 
 TEST_EACH(awkward_programs_are_unharmed_and_recorded, SIMULATED, traps) {
     must("CUDASPY_LOG_MAX=1M $RECORD $PROGRAMS/traps %s", traps[_i].mode);
@@ -114,6 +115,18 @@ TEST(a_forked_child_never_writes_to_its_parents_log, SIMULATED) {
     ck_assert_uint_eq(NUMBER(processes, "/0/live_bytes") % 1000, 0);
     ck_assert_uint_eq(NUMBER(processes, "/1/live_bytes"), 777);
     ck_assert_str_eq(TEXT(processes, "/1/ended"), "exit");
+}
+
+TEST(the_programs_own_fork_handlers_do_not_deadlock, SIMULATED) {
+    skip_under_sanitizers();
+    must("timeout 20 $RECORD $PROGRAMS/traps has_fork_handlers");
+    ck_assert_uint_eq(LENGTH(report(""), "/processes"), 1);
+}
+
+TEST(exit_from_a_signal_handler_does_not_deadlock, SIMULATED) {
+    skip_under_sanitizers();
+    for (int round = 0; round < 40; round++)
+        ck_assert_int_eq(shell("timeout 20 $RECORD $PROGRAMS/traps exits_in_a_handler").status, SIGALRM);
 }
 
 TEST(an_exec_keeps_the_pid_and_gets_a_second_private_log, SIMULATED) {

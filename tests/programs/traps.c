@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fenv.h>
 #include <glob.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -61,6 +62,64 @@ SITE void forks(void) {
         expect_clean_child(child);
     }
     EXPECT(system("true") == 0);
+}
+
+static pthread_mutex_t allocator = PTHREAD_MUTEX_INITIALIZER;
+static void *library_to_close;
+
+static void lock_allocator(void) {
+    pthread_mutex_lock(&allocator);
+}
+
+static void unlock_allocator(void) {
+    pthread_mutex_unlock(&allocator);
+}
+
+static void close_library(void) {
+    dlclose(library_to_close);
+}
+
+static void *churn_in_allocator(void *unused) {
+    for (;; usleep(1)) {
+        lock_allocator();
+        churn(10);
+        unlock_allocator();
+    }
+    return unused;
+}
+
+/* An allocator that guards its mutex against forks, and holds it while it calls the driver. */
+SITE void has_fork_handlers(void) {
+    pthread_t thread;
+    library_to_close = dlopen("libz.so.1", RTLD_NOW);
+    pthread_atfork(lock_allocator, unlock_allocator, close_library);
+    start();
+    pthread_create(&thread, NULL, churn_in_allocator, NULL);
+    for (int count = 0; count < 100; count++) {
+        pid_t child = fork();
+        if (child == 0)
+            _exit(0);
+        expect_clean_child(child);
+    }
+}
+
+/* The signal often lands while the recorder's lock is held. */
+SITE void exits_in_a_handler(void) {
+    library_to_close = dlopen("libz.so.1", RTLD_NOW);
+    atexit(close_library);
+    start();
+    churn(1);
+    signal(SIGALRM, exit);
+    ualarm(3000, 0);
+    churn_forever(NULL);
+}
+
+SITE void keeps_floating_point_flags(void) {
+    start();
+    feclearexcept(FE_ALL_EXCEPT);
+    for (int round = 0; round < 5; round++, usleep(2000))
+        churn(10);
+    EXPECT(fetestexcept(FE_ALL_EXCEPT) == 0);
 }
 
 SITE void execs(void) {
@@ -208,6 +267,11 @@ SITE void handles_bus_errors(void) {
     EXPECT(signal(SIGBUS, on_bus_error) == SIG_DFL);
     start();
     churn(10000);
+    /* As Python's subprocess does. */
+    pid_t child = vfork(); /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
+    if (child == 0)
+        _exit(signal(SIGBUS, SIG_DFL) != on_bus_error); /* NOLINT(clang-analyzer-unix.Vfork) */
+    expect_clean_child(child);
     EXPECT(sigaction(SIGBUS, NULL, &found) == 0 && found.sa_handler == on_bus_error);
     fault();
     EXPECT(truncate(log_path(), 0) == 0);
@@ -242,6 +306,7 @@ SITE void waits(void) {
     getchar();
 }
 
-MAIN(MODE(forks), MODE(execs), MODE(plain), MODE(closes_everything), MODE(allocates_while_ending), MODE(small_stack),
-     MODE(cancels), MODE(runs_out_of_descriptors), MODE(keeps_errno), MODE(starts_no_thread), MODE(meddles),
-     MODE(handles_bus_errors), MODE(dies_of_bus_error), MODE(reloads), MODE(waits))
+MAIN(MODE(forks), MODE(has_fork_handlers), MODE(exits_in_a_handler), MODE(keeps_floating_point_flags), MODE(execs),
+     MODE(plain), MODE(closes_everything), MODE(allocates_while_ending), MODE(small_stack), MODE(cancels),
+     MODE(runs_out_of_descriptors), MODE(keeps_errno), MODE(starts_no_thread), MODE(meddles), MODE(handles_bus_errors),
+     MODE(dies_of_bus_error), MODE(reloads), MODE(waits))

@@ -1,5 +1,7 @@
-/* Virtual memory management. A handle is a shared mapping, and cuMemMap makes a second view of it. */
+/* Virtual memory management. A handle is a stretch of one sparse file, which cuMemMap maps. */
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 #include <uthash.h>
 
 #include "sim.h"
@@ -7,7 +9,8 @@
 enum { LOCATION_HOST_NUMA = 3 };
 
 struct handle {
-    void *key, *memory;
+    void *key;
+    off_t offset;
     size_t bytes;
     int device;
     unsigned references, mappings;
@@ -15,6 +18,8 @@ struct handle {
 };
 
 static struct handle *handles;
+static int store = -1;
+static off_t store_bytes;
 
 bool handle_is_on_host(const struct handle *handle) {
     return handle->device == ON_HOST;
@@ -40,14 +45,15 @@ static CUresult create(void **out, size_t bytes, const CUmemAllocationProp *prop
         return CUDA_ERROR_INVALID_DEVICE;
     if (device != ON_HOST && (!device_allows_block(bytes) || !device_take_reclaiming(device, bytes)))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory == MAP_FAILED) {
+    store = store < 0 ? memfd_create("handles", MFD_CLOEXEC) : store;
+    if (ftruncate(store, store_bytes + (off_t)bytes) != 0) {
         if (device != ON_HOST)
             device_give(device, bytes);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     struct handle *handle = malloc(sizeof *handle);
-    *handle = (struct handle){handle, memory, bytes, device, 1};
+    *handle = (struct handle){handle, store_bytes, bytes, device, 1};
+    store_bytes += (off_t)bytes;
     HASH_ADD_PTR(handles, key, handle);
     count(handle, 1);
     return ANSWER(out, handle);
@@ -59,7 +65,7 @@ static CUresult end_if_unused(struct handle *handle) {
     if (!handle_is_on_host(handle))
         device_give(handle->device, handle->bytes);
     count(handle, UINT64_MAX);
-    munmap(handle->memory, handle->bytes);
+    fallocate(store, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, handle->offset, (off_t)handle->bytes);
     HASH_DEL(handles, handle);
     free(handle);
     return CUDA_SUCCESS;
@@ -80,7 +86,8 @@ static CUresult reserve(CUdeviceptr *out, size_t bytes) {
 static CUresult map(CUdeviceptr address, size_t bytes, size_t offset, struct handle *handle) {
     if (!handle || offset || bytes != handle->bytes || address % GPU_PAGE_BYTES || range_holding(address))
         return CUDA_ERROR_INVALID_VALUE;
-    if (mremap(handle->memory, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)address) == MAP_FAILED)
+    if (mmap((void *)address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, store, handle->offset) ==
+        MAP_FAILED)
         return CUDA_ERROR_OUT_OF_MEMORY;
     handle->mappings++;
     census.mappings++;

@@ -1,4 +1,5 @@
 /* The pieces that the library and the program share. */
+#include "common/hash.h"
 #include "common/options.h"
 #include "log/quick.h"
 #include "support/harness.h"
