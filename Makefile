@@ -2,7 +2,8 @@
 # lack; see scripts/setup.sh.
 
 VERSION := 0.2.0
-BUILD ?= build
+# Not from the environment, where conda sets it.
+BUILD := build
 CFLAGS ?= -O2 -g
 # The per-event paths cross files. clang would need another linker for this.
 LTO ?= $(if $(findstring clang,$(shell $(CC) --version)),,-flto=auto)

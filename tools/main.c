@@ -6,8 +6,8 @@
 static int dispatch(int count, char **arguments) {
     const char *name = arguments[0];
     bool wants_help = word_among(name, strlen(name), "help --help -h");
-    if (wants_help && count > 1)
-        return dispatch(2, (char *[]){arguments[1], "--help", NULL});
+    if (wants_help && count > 1 && command_named(arguments[1]))
+        return command_run(command_named(arguments[1]), 2, (char *[]){arguments[1], "--help", NULL});
     if (command_named(name))
         return command_run(command_named(name), count, arguments);
     if (wants_help)
@@ -32,5 +32,5 @@ int main(int count, char **arguments) {
         return EXIT_BAD_INPUT;
     }
     int status = dispatch(count - 1, arguments + 1);
-    return command_close_output(stdout, NULL) ? EXIT_BAD_INPUT : status;
+    return fflush(stdout) != 0 || ferror(stdout) ? complain("cannot write the output: %s", strerror(errno)) : status;
 }

@@ -74,6 +74,16 @@ TEST_EACH(misuse_gets_a_message_and_status_2, SIMULATED, misuses) {
     ck_assert_str_eq(must("ls"), "");
 }
 
+TEST(help_on_help_is_the_overview, SIMULATED) {
+    ck_assert_str_eq(must("$CUDASPY help --help"), must("$CUDASPY -h"));
+}
+
+TEST(a_full_output_is_one_complaint, SIMULATED) {
+    record_leak();
+    struct result result = shell("$CUDASPY export -f csv >/dev/full");
+    ck_assert(result.status == 2 && count_lines(result.err) == 1);
+}
+
 TEST(a_machine_with_no_driver_is_told_what_to_check, SIMULATED) {
     setenv("CUDASPY_SIM_NO_NVML", "1", 1);
     setenv("CUDA_VISIBLE_DEVICES", "", 1);
@@ -99,6 +109,8 @@ TEST(an_unreadable_log_is_named_with_its_cause, SIMULATED) {
     assert_refused("report newer", "newer: written by a newer cudaspy");
     assert_refused("report pipe", "pipe: not a regular file");
     assert_refused("report --html keep.cudaspy good", "a log's name");
+    must("$CUDASPY pack -o packed good && $CUDASPY pack -o packed good");
+    assert_refused("report --html packed good", "that is a pack");
     assert_contains(TEXT(report("foreign good"), "/notes"), "foreign was skipped");
 }
 

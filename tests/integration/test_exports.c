@@ -37,6 +37,12 @@ TEST(the_trace_keeps_the_peak, SIMULATED) {
         peak_bytes);
 }
 
+TEST(the_snapshot_has_every_process_of_a_large_job, SIMULATED) {
+    must(
+        "$RECORD sh -c 'for rank in $(seq 20); do $PROGRAMS/traps plain 1; done' && $CUDASPY export -f pytorch -o out");
+    ck_assert_uint_eq(python_number("import pickle\nprint(len(pickle.load(open('out', 'rb'))['segments']))"), 20);
+}
+
 TEST(the_snapshots_blocks_tile_their_segments, SIMULATED) {
     uint64_t peak_bytes = record_and_find_peak();
     must("$CUDASPY export --format pytorch -o out");

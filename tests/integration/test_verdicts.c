@@ -21,6 +21,10 @@ static const struct scenario scenarios[] = {
     {"shortages load_then_kernels_then_cache", "working-set-too-large"},
     {"shortages sawtooth_with_one_long_step", "working-set-too-large"},
     {"shortages leak_with_one_late_free", "leak", "leak_with_one_late_free"},
+    {"shortages leak_after_two_clean_rounds", "leak", "leak_after_two_clean_rounds", "inferred"},
+    {"shortages leak_that_reads_free_memory", "leak", "make_plan"},
+    {"shortages fills_while_another_thread_works", "leak", "make_plan", "a load that does not fit instead"},
+    {"shortages checks_once", "working-set-too-large", "checks_once", "if it was a retry"},
     {"shortages leak_contexts", "leak", "leak_contexts", "contexts on this GPU"},
     {"shortages ignored_probe_then_shortage", "working-set-too-large", "solve"},
     {"shortages fills_the_card_and_works", "recovered", NULL, "carried on without it"},
@@ -169,6 +173,23 @@ TEST_EACH(a_process_alone_does_not_take_itself_for_a_stranger, SIMULATED, blindf
     shell("%s $RECORD $PROGRAMS/shortages one_way_load", blindfolds[_i]);
     ck_assert_int_eq(
         ledger_bytes(at(assert_verdict("working-set-too-large", NULL), "/failures/0/ledger"), "other-process"), 0);
+}
+
+TEST(unloaded_modules_do_not_hide_a_neighbour, EITHER) {
+    shell("CUDASPY_SIM_NO_NVML=1 $RECORD $PROGRAMS/neighbours crowded_after_unloading_modules");
+    ck_assert_int_lt(ledger_bytes(at(assert_verdict("other-process", NULL), "/failures/0/ledger"), "context"), GIB);
+}
+
+TEST(managed_memory_is_not_surely_on_the_card, SIMULATED) {
+    shell("CUDASPY_SIM_NO_NVML=1 $RECORD $PROGRAMS/neighbours crowded_beside_managed_memory");
+    json_object *verdict = at(report(""), "/verdict");
+    ck_assert_str_eq(TEXT(verdict, "/basis"), "inferred");
+    assert_contains(TEXT(verdict, "/summary"), "may be another process's");
+}
+
+TEST(waiting_is_not_advised_for_memory_that_is_taken_again, SIMULATED) {
+    shell("$RECORD $PROGRAMS/shortages fails_while_another_thread_works");
+    assert_lacks(TEXT(assert_verdict("working-set-too-large", NULL), "/verdict/advice"), "=wait");
 }
 
 TEST(a_context_refused_without_nvml_is_put_down_to_others, SIMULATED) {

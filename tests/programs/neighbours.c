@@ -70,6 +70,27 @@ SITE void crowded(void) {
     solve(50);
 }
 
+SITE void crowded_after_unloading_modules(void) {
+    static const char source[] = ".version 7.0\n.target sm_50\n.address_size 64\n"
+                                 ".visible .global .align 1 .b8 table[104857600];\n"
+                                 ".visible .entry idle(.param .u64 out) { ret; }\n";
+    use_device(0);
+    for (size_t bytes = 0; bytes < card_size() / 2; bytes += 100 * MIB) {
+        CUmodule module;
+        MUST(cuModuleLoadData(&module, source));
+        MUST(cuModuleGetFunction(&(CUfunction){0}, module, "idle"));
+        MUST(cuModuleUnload(module));
+    }
+    crowded();
+}
+
+/* It is never touched, so it takes no room. */
+SITE void crowded_beside_managed_memory(void) {
+    use_device(0);
+    MUST(cuMemAllocManaged(&(CUdeviceptr){0}, card_size() / 10 * 7, CU_MEM_ATTACH_GLOBAL));
+    crowded();
+}
+
 SITE void crowded_by_recorded(void) {
     start(RECORDED, "hold", "60", "0");
     solve(50);
@@ -144,6 +165,7 @@ SITE void rank(void) {
     TAKE(card_size() - 2 * GIB);
 }
 
-MAIN(MODE(hold), MODE(hold_all), MODE(hold_in_pool), MODE(crowded), MODE(crowded_by_recorded), MODE(crowded_by_orphan),
-     MODE(no_room_for_context), MODE(crowded_by_idle_pool), MODE(leak_beside_small_neighbour),
-     MODE(too_large_beside_small_neighbour), MODE(strays), MODE(both_cards_crowded), MODE(rank))
+MAIN(MODE(hold), MODE(hold_all), MODE(hold_in_pool), MODE(crowded), MODE(crowded_after_unloading_modules),
+     MODE(crowded_beside_managed_memory), MODE(crowded_by_recorded), MODE(crowded_by_orphan), MODE(no_room_for_context),
+     MODE(crowded_by_idle_pool), MODE(leak_beside_small_neighbour), MODE(too_large_beside_small_neighbour),
+     MODE(strays), MODE(both_cards_crowded), MODE(rank))

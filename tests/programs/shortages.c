@@ -1,5 +1,6 @@
 /* Ways for one process to run out of memory, and near misses of each. Sizes are shares of the card. */
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sys/resource.h>
 
 #include "program.h"
@@ -112,6 +113,58 @@ SITE void sawtooth_with_one_long_step(void) {
         for (size_t index = 0; index < count; index++)
             MUST(cuMemFree(blocks[index]));
     }
+}
+
+SITE void leak_after_two_clean_rounds(void) {
+    use_device(0);
+    CUdeviceptr blocks[4];
+    for (size_t count = 0, bytes = whole_pages(free_memory() / 100);; count++, scratch_work()) {
+        blocks[count % 4] = TAKE(bytes);
+        for (size_t index = 0; (count == 3 || count == 7) && index < 4; index++)
+            MUST(cuMemFree(blocks[index]));
+    }
+}
+
+/* The last reading is the size of a block. */
+SITE void leak_that_reads_free_memory(void) {
+    use_device(0);
+    TAKE(KIB);
+    TAKE(whole_pages(free_memory()) - 200 * MIB);
+    for (; free_memory(); scratch_work())
+        make_plan(2 * MIB);
+}
+
+/* The third fails, and the fourth, a small one, fits. */
+SITE void checks_once(void) {
+    use_device(0);
+    size_t large_bytes = free_memory() / 5 * 2;
+    bool failed = false;
+    for (volatile int index = 0; index < 4; index++)
+        failed |= cuMemAlloc(&(CUdeviceptr){0}, index < 3 ? large_bytes : large_bytes / 4) != CUDA_SUCCESS;
+    exit(failed);
+}
+
+static void *serve(void *bytes) {
+    for (use_device(0);; usleep(100))
+        solve((size_t)bytes);
+    return NULL;
+}
+
+SITE void fills_while_another_thread_works(void) {
+    use_device(0);
+    pthread_create(&(pthread_t){0}, NULL, serve, (void *)KIB);
+    for (size_t bytes = whole_pages(free_memory() / 30);; usleep(3000))
+        make_plan(bytes);
+}
+
+/* The other thread frees many times the shortfall in all, and never more than a little at once. */
+SITE void fails_while_another_thread_works(void) {
+    use_device(0);
+    pthread_create(&(pthread_t){0}, NULL, serve, (void *)(free_memory() / 50));
+    load_layer(card_size() / 2);
+    CUresult result = cuMemAlloc(&(CUdeviceptr){0}, card_size() / 4 * 3);
+    usleep(200000);
+    _exit(result != CUDA_SUCCESS);
 }
 
 SITE void leak_with_one_late_free(void) {
@@ -463,4 +516,5 @@ MAIN(MODE(healthy), MODE(leak), MODE(leak_between_launches), MODE(small_leak_bes
      MODE(pinned_beside_full_card), MODE(address_limit), MODE(address_limit_at_start), MODE(generous_address_limit),
      MODE(idle_pool), MODE(idle_graph_memory), MODE(busy_pool), MODE(pool_with_survivors), MODE(back_off),
      MODE(retry_then_abort), MODE(retry_then_leak), MODE(hopeless_retries), MODE(unchecked), MODE(hidden_holder),
-     MODE(halving))
+     MODE(halving), MODE(leak_after_two_clean_rounds), MODE(leak_that_reads_free_memory), MODE(checks_once),
+     MODE(fills_while_another_thread_works), MODE(fails_while_another_thread_works))

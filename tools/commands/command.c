@@ -2,8 +2,10 @@
 
 #include <getopt.h>
 #include <stdio_ext.h>
+#include <sys/stat.h>
 
 #include "commands/help.h"
+#include "log/pack.h"
 
 enum { FIRST_FLAG = 256 };
 
@@ -69,13 +71,15 @@ void command_print_notes(const struct model *model) {
         complain("%s", *note);
 }
 
-FILE *command_open_output(const char *path) {
+FILE *command_open_output(const char *path, bool is_pack) {
     if (!path || strcmp(path, "-") == 0)
         return stdout;
     /* `--html run.cudaspy` is an easy slip for `--html FILE run.cudaspy`. */
     const char *suffix = strrchr(path, '.');
-    if (suffix && strcmp(suffix, CUDASPY_SUFFIX) == 0) {
-        complain("%s: that is a log's name; give another file to write to", path);
+    bool is_log = suffix && strcmp(suffix, CUDASPY_SUFFIX) == 0;
+    struct stat status;
+    if (is_log || (!is_pack && stat(path, &status) == 0 && S_ISREG(status.st_mode) && pack_is(path))) {
+        complain("%s: that is a %s; give another file to write to", path, is_log ? "log's name" : "pack");
         return NULL;
     }
     FILE *out = fopen(path, "we");
@@ -87,10 +91,11 @@ FILE *command_open_output(const char *path) {
 }
 
 int command_close_output(FILE *out, const char *path) {
+    if (out == stdout)
+        return 0;
     bool failed = fflush(out) != 0 || ferror(out);
-    if (out != stdout)
-        failed |= fclose(out) != 0;
-    return failed ? complain("cannot write %s: %s", out == stdout ? "the output" : path, strerror(errno)) : 0;
+    failed |= fclose(out) != 0;
+    return failed ? complain("cannot write %s: %s", path, strerror(errno)) : 0;
 }
 
 bool command_size(const char *flag, const char *text, uint64_t *bytes) {
@@ -112,8 +117,7 @@ int command_choice(const char *flag, const char *text, size_t length, const char
     for (int index = 0; names[index]; index++) {
         if (word_among(text, length, names[index]))
             return index;
-        if (!strstr(known, text_format(" %s,", names[index])))
-            known = text_format("%s %s,", known, names[index]);
+        known = text_format("%s %s,", known, names[index]);
     }
     complain("--%s \"%.*s\": expected one of%.*s", flag, (int)length, text, (int)strlen(known) - 1, known);
     return -1;

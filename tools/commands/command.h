@@ -55,10 +55,11 @@ struct model *command_load(char *const *paths, size_t count, enum model_depth de
 /* On stderr, for commands whose output has no place for them. */
 void command_print_notes(const struct model *model);
 
-/* The file to write, or stdout for NULL or "-"; NULL after a message. It refuses to replace a log. */
-FILE *command_open_output(const char *path);
+/* The file to write, or stdout for NULL or "-"; NULL after a message. It refuses to replace a log, or a pack with
+ * anything but another. */
+FILE *command_open_output(const char *path, bool is_pack);
 
-/* Returns 0, or the exit status after a message. */
+/* Returns 0, or the exit status after a message. stdout is left to `main`. */
 int command_close_output(FILE *out, const char *path);
 
 /* Each returns false after a message that names the flag. `text` may be NULL, which leaves the value alone. */

@@ -1,7 +1,7 @@
 #include "diagnose/diff.h"
 
 #include "commands/command.h"
-#include "render/json.h"
+#include "render/json_build.h"
 #include "render/screen.h"
 
 enum { THRESHOLD, JSON };
@@ -25,7 +25,7 @@ static int64_t growth(const uint64_t bytes[2]) {
     return (int64_t)(bytes[1] - bytes[0]);
 }
 
-static void add_change(json_object *object, const struct change *change) {
+static void add_change(json_object *object, const struct difference *change) {
     json_add_text(object, "site", change->label);
     json_add_number(object, "peak_before_bytes", change->peak_bytes[0]);
     json_add_number(object, "peak_after_bytes", change->peak_bytes[1]);
@@ -43,7 +43,7 @@ static void print_json(const struct diff *diff, bool exceeded) {
     json_print(stdout, report);
 }
 
-static void print_change(const struct change *change) {
+static void print_change(const struct difference *change) {
     printf("%s %9s %9s %10s %10s\n", screen_fit(change->label, 38), SIZE_TEXT(change->peak_bytes[0]),
            SIZE_TEXT(change->peak_bytes[1]), signed_size_text(growth(change->peak_bytes), true),
            signed_size_text(growth(change->live_bytes), true));

@@ -42,7 +42,7 @@ static int run(const struct arguments *arguments) {
     struct model *model = command_load(arguments->operands, arguments->operand_count, formats[format].depth);
     if (model && instant == AT_FAILURE && !model->judged)
         return complain("export: --at failure, but nothing ran out of memory in this run");
-    FILE *out = model ? command_open_output(values[OUTPUT]) : NULL;
+    FILE *out = model ? command_open_output(values[OUTPUT], false) : NULL;
     if (!out)
         return EXIT_BAD_INPUT;
     formats[format].write(&(struct export){out, model, (enum instant)instant});

@@ -1,6 +1,6 @@
 #include "commands/command.h"
 #include "common/nvml.h"
-#include "render/json.h"
+#include "render/json_build.h"
 
 enum { JSON };
 

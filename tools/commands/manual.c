@@ -18,7 +18,7 @@ static void put_item(FILE *out, const char *term, const char *text) {
 }
 
 static FILE *start_page(const char *directory, const char *name, const char *purpose) {
-    FILE *out = command_open_output(text_format("%s/%s.1", directory, name));
+    FILE *out = command_open_output(text_format("%s/%s.1", directory, name), false);
     if (out) {
         fprintf(out, ".TH %s 1 \"\" \"cudaspy " CUDASPY_VERSION "\"\n.nh\n.ad l\n.SH NAME\n", name);
         fprintf(out, "%s \\- %c%s\n", name, ascii_lower(*purpose), purpose + 1);

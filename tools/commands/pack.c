@@ -13,7 +13,7 @@ static int run(const struct arguments *arguments) {
         arguments->values[OUTPUT]
             ? arguments->values[OUTPUT]
             : text_format("%s.%" PRIu64 ".cudaspy-pack", basename(first->process.program.data), first->process.pid);
-    FILE *out = command_open_output(path);
+    FILE *out = command_open_output(path, true);
     if (!out)
         return EXIT_BAD_INPUT;
     int status = pack_write(out, &model->found.logs, symbols_export(&model->symbols))

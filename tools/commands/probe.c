@@ -1,7 +1,7 @@
 #include <dlfcn.h>
 
 #include "commands/command.h"
-#include "render/json.h"
+#include "render/json_build.h"
 
 enum { DEVICE, START, JSON };
 #define SMALLEST_BLOCK_BYTES (4 * KIB)

@@ -46,7 +46,7 @@ static int judge(const char *list, const struct model *model, const struct verdi
 }
 
 static int write_page(const char *path, const struct model *model, const struct verdict *verdict) {
-    FILE *out = command_open_output(path);
+    FILE *out = command_open_output(path, false);
     if (!out)
         return EXIT_BAD_INPUT;
     html_report(out, model, verdict);

@@ -6,7 +6,10 @@ _cudaspy() {
     case ${COMPREPLY[0]-} in
     :files) COMPREPLY=() && compopt -o default ;;
     :directories) COMPREPLY=() && compopt -o dirnames ;;
-    :program*) _command_offset "${COMPREPLY[0]#* }" ;;
+    :program*)
+        # From bash-completion, which may not be loaded.
+        _command_offset "${COMPREPLY[0]#* }" 2>/dev/null || { COMPREPLY=() && compopt -o default; }
+        ;;
     esac
 }
 

@@ -1,10 +1,10 @@
 #include "diagnose/cause.h"
 
+#include "common/options.h"
 #include "diagnose/rule.h"
 
 enum tier { DECISIVE, CAUSE, REMAINDER };
 enum { LEDGER_SITE_ROWS = 40, LOADING_BLOCKS_LEAST = 4 };
-#define RESCUE_RESERVE_BYTES (256 * MIB)
 
 #define DECISIVE_ROW(name, function, title) {DECISIVE, name, title, function},
 #define CAUSE_ROW(name, function, title) {CAUSE, name, title, function},
@@ -34,6 +34,14 @@ static uint64_t needed_bytes(const struct shortage *shortage) {
                     pooled && moment->free_bytes < failure->bytes + 64 * MIB ? 32 * MIB : GPU_PAGE_BYTES);
 }
 
+static uint64_t reserve_bytes(const struct shortage *shortage) {
+    const char *setting = process_setting(shortage->process, "CUDASPY_RESERVE");
+    uint64_t value = OPTION_UNSET;
+    if (setting)
+        size_parse(setting, &value);
+    return option_reserve_bytes(value, shortage->moment->total_bytes);
+}
+
 static void measure(struct shortage *shortage) {
     const struct moment *moment = shortage->moment;
     shortage->needed_bytes = needed_bytes(shortage);
@@ -42,7 +50,7 @@ static void measure(struct shortage *shortage) {
     if (largest_block_bytes(free_bytes) >= shortage->needed_bytes)
         free_bytes = excess(free_bytes, moment->just_freed_bytes);
     if (shortage->failure->cause == CUDASPY_BY_RESERVE)
-        free_bytes = excess(free_bytes, RESCUE_RESERVE_BYTES);
+        free_bytes = excess(free_bytes, reserve_bytes(shortage));
     shortage->short_bytes = excess(shortage->needed_bytes, largest_block_bytes(free_bytes));
     const struct holding *own = moment_holding(moment, shortage->site);
     bool loading = own && own->blocks >= LOADING_BLOCKS_LEAST;
@@ -66,8 +74,7 @@ static bool first_of_tier(enum tier tier, const struct shortage *shortage, struc
     return false;
 }
 
-/* Some causes say more about bytes that `other-process` also counts, and stand in its place if they are most of them.
- */
+/* Some causes say more about bytes that `other-process` also counts, and replace it if they are most of them. */
 static bool explains_neighbours(const struct finding *finding, const struct shortage *shortage) {
     return (finding->process != shortage->process || strcmp(finding->name, "stray-contexts") == 0) &&
            strcmp(finding->name, "other-process") != 0 &&
@@ -124,7 +131,7 @@ static void advise_on_fallback(const struct shortage *shortage, struct verdict *
         text_add(&lead->advice, "or run with CUDASPY_FALLBACK=wait: other threads freed enough soon after");
         return;
     }
-    uint64_t host_bytes = shortage->short_bytes + min_of(RESCUE_RESERVE_BYTES, shortage->moment->total_bytes / 32);
+    uint64_t host_bytes = shortage->short_bytes + reserve_bytes(shortage);
     if (failure->outcome != OUTCOME_FATAL || (fallbacks && strcasestr(fallbacks, "shrink")) ||
         !shrink_could_build(shortage) ||
         text_starts_any(lead->name, "injected bogus-size framework-limit address-space-limit leak unexplained") ||

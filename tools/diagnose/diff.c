@@ -9,7 +9,7 @@ struct entry {
 
 typedef ARRAY(struct entry) entry_list;
 
-static void list_sites(entry_list *entries, const struct model *model, int run, struct change *whole) {
+static void list_sites(entry_list *entries, const struct model *model, int run, struct difference *whole) {
     ARRAY_EACH (model->processes, process) {
         whole->peak_bytes[run] = max_of(whole->peak_bytes[run], process->usage[DEVICE_MEMORY].peak_bytes);
         whole->live_bytes[run] = max_of(whole->live_bytes[run], process->usage[DEVICE_MEMORY].live_bytes);
@@ -38,7 +38,7 @@ static int by_function(const void *left, const void *right) {
 }
 
 static int by_growth(const void *left, const void *right) {
-    const struct change *one = left, *other = right;
+    const struct difference *one = left, *other = right;
     int order = ORDER((int64_t)(other->peak_bytes[1] - other->peak_bytes[0]),
                       (int64_t)(one->peak_bytes[1] - one->peak_bytes[0]));
     return order ? order : strcmp(one->label, other->label);
@@ -56,15 +56,15 @@ static void pair_function(struct diff *diff, const struct entry *entries, size_t
         ranks[index] = counts[entry->run] - 1;
         places[index] = place += index > 0 && entry->position != entry[-1].position;
     }
-    struct change *changes = memory_new(count * sizeof *changes);
+    struct difference *changes = memory_new(count * sizeof *changes);
     for (size_t index = 0; index < count; index++) {
         const struct entry *entry = &entries[index];
-        struct change *change = &changes[counts[0] == counts[1] ? ranks[index] : places[index]];
+        struct difference *change = &changes[counts[0] == counts[1] ? ranks[index] : places[index]];
         change->label = entry->run || !change->label ? entry->site->label : change->label;
         change->peak_bytes[entry->run] = max_of(change->peak_bytes[entry->run], entry->site->usage.peak_bytes);
         change->live_bytes[entry->run] = max_of(change->live_bytes[entry->run], entry->site->usage.live_bytes);
     }
-    for (const struct change *change = changes; change < changes + count; change++)
+    for (const struct difference *change = changes; change < changes + count; change++)
         if (change->peak_bytes[0] != change->peak_bytes[1] || change->live_bytes[0] != change->live_bytes[1])
             ARRAY_ADD(diff->sites, *change);
     memory_free(ranks);

@@ -6,14 +6,14 @@
 #include "model/model.h"
 
 /* Index 0 is the run before, 1 the run after. Each figure is the largest among a run's processes. */
-struct change {
+struct difference {
     const char *label;
     uint64_t peak_bytes[2], live_bytes[2];
 };
 
 struct diff {
-    struct change whole;
-    ARRAY(struct change) sites; /* those that changed, greatest growth first */
+    struct difference whole;
+    ARRAY(struct difference) sites; /* those that changed, greatest growth first */
 };
 
 struct diff diff_make(const struct model *before, const struct model *after);

@@ -1,4 +1,5 @@
 #include "diagnose/job.h"
+#include "common/hash.h"
 
 struct gpu_number {
     uint64_t key;

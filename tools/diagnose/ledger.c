@@ -174,6 +174,7 @@ static void add_rest(struct ledger *ledger, const struct moment *moment, const s
     add(ledger, ROW_OTHER_PROCESS, left_bytes, neighbour_bytes ? "processes that are not listed" : "other processes",
         "inferred");
     add(ledger, ROW_UNATTRIBUTED, unseen_bytes, "unattributed", NULL);
+    ledger->own_is_measured = self != NULL;
     ledger->neighbours_measured = left_bytes <= neighbour_bytes;
     if (left_bytes && snapshot)
         text_add(&ledger->notes, "%s, so the %s held by others is what this process does not account for",

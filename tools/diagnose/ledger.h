@@ -39,7 +39,7 @@ struct ledger {
     ARRAY(struct row) rows; /* the process's own memory, largest first, then the rest of the card */
     int64_t bytes_of[ROW_KIND_COUNT];
     uint64_t own_bytes;
-    bool neighbours_measured;
+    bool own_is_measured, neighbours_measured;
     text_list notes;
 };
 

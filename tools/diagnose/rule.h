@@ -55,6 +55,7 @@ RULES(RULE_DECLARATION, RULE_DECLARATION, RULE_DECLARATION)
 
 /* The leak rule for any moment that has its history. */
 bool leak_find(const struct moment *moment, struct finding *finding);
+bool leak_is_sure(const struct moment *moment, const struct holding *holding);
 
 /* A framework's pool whose inside cannot be seen, if it holds a tenth of the card or more. */
 const struct holding *opaque_pool(const struct moment *moment);

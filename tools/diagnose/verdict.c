@@ -8,8 +8,18 @@
 #define RULE_NAME(name, function, title) name,
 
 const char *const *verdict_names(void) {
-    static const char *const names[] = {"no-oom", "not-recorded", "recovered", "rescued",
-                                        RULES(RULE_NAME, RULE_NAME, RULE_NAME) NULL};
+    static const char *names[] = {"no-oom", "not-recorded", "recovered", "rescued",
+                                  RULES(RULE_NAME, RULE_NAME, RULE_NAME) NULL};
+    /* Two rules may reach one verdict. */
+    const char **end = names;
+    for (const char **name = names; *name; name++) {
+        const char **same = names;
+        while (same < end && strcmp(*same, *name) != 0)
+            same++;
+        if (same == end)
+            *end++ = *name;
+    }
+    *end = NULL;
     return names;
 }
 
@@ -80,19 +90,23 @@ static void demote_cause(const struct model *model, struct verdict *verdict) {
     *verdict->also.items = cause;
     verdict->lead.name = rescued ? "rescued" : "recovered";
     verdict->lead.title = rescued ? "a fallback got the program past it" : "the program got past it";
-    verdict->lead.measured = rescued || verdict->failure->retried;
+    bool ended_badly = verdict->process->ended == ENDED_ABRUPT || verdict->process->exit_status;
+    bool in_doubt = !rescued && ended_badly && verdict->failure->settled_for_less;
+    verdict->lead.measured = rescued || (verdict->failure->retried && !in_doubt);
     verdict->lead.avoidable_bytes = 0;
     if (rescued) {
         describe_rescues(model, &verdict->lead);
     } else {
         verdict->lead.summary = text_format(
             "%s ran out of memory, and the program %s. ", text_count(verdict->process->failure_count, "call"),
-            verdict->failure->retried ? "went on to get what it needed" : "carried on without it");
+            in_doubt ? "then got a smaller block at that line; if that was another buffer, the failure stood"
+            : verdict->failure->retried ? "went on to get what it needed"
+                                        : "carried on without it");
         verdict->lead.advice = (text_list){0};
         text_add(&verdict->lead.advice, "nothing, if the retry is by design; otherwise see the cause below");
     }
     verdict->lead.summary = text_format("%sThe shortage: %s.", verdict->lead.summary, cause.title);
-    if (verdict->process->ended == ENDED_ABRUPT || verdict->process->exit_status)
+    if (ended_badly)
         text_add(&verdict->notes,
                  "the program did not end cleanly, but it went on after its last failure: look for another cause");
 }
@@ -107,6 +121,11 @@ static void note_circumstances(struct verdict *verdict) {
                  SIZE_TEXT(failure->moment.total_bytes));
     if (failure->outcome != OUTCOME_FATAL || !failure->bytes)
         return;
+    if (failure->settled_for_less) {
+        verdict->lead.measured = false;
+        text_add(&verdict->notes,
+                 "that line then got a smaller block; if it was a retry, the error exit has another cause");
+    }
     if (process->crash_result && process->crash_ordinal > failure->ordinal)
         text_add(&verdict->lead.advice,
                  "check that call's result: it went unchecked, and a kernel then crashed (error %u)",

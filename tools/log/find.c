@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "common/hash.h"
 #include "log/pack.h"
 
 struct candidate {

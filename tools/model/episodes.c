@@ -1,5 +1,6 @@
 #include "model/episodes.h"
 
+#include "common/hash.h"
 #include "symbols/demangle.h"
 
 /* Past the first thousand, a retry loop's identical failures become one entry with a count. */
@@ -157,14 +158,16 @@ static enum outcome outcome_of(const struct episodes *episodes, const struct tab
     if (failure->has_rescue && failure->rescue.mode)
         return OUTCOME_RESCUED;
     bool crashed = process->crash_result && process->crash_ordinal > failure->ordinal;
-    failure->retried =
-        succeeded_after(&episodes->sizes, size_key(failure->thread, retry_size(process, failure)), failure->ordinal) ||
-        (!crashed &&
-         succeeded_after(by_site, pair_key(failure->thread, failure_origin(process, failure)->site), failure->ordinal));
     bool ended_well = process->ended == ENDED_EXIT && process->exit_status == 0;
     /* Work that ran straight into an error exit may have been the failure going unchecked. */
     bool fell_over =
         process->ended == ENDED_EXIT && !ended_well && process->duration_us - failure->time_us < CASCADE_US;
+    bool got_the_same =
+        succeeded_after(&episodes->sizes, size_key(failure->thread, retry_size(process, failure)), failure->ordinal);
+    failure->settled_for_less =
+        !got_the_same && !crashed &&
+        succeeded_after(by_site, pair_key(failure->thread, failure_origin(process, failure)->site), failure->ordinal);
+    failure->retried = got_the_same || (failure->settled_for_less && !fell_over);
     bool went_on = !crashed && ((ended_well && thread->last_success_ordinal > failure->ordinal) ||
                                 (!fell_over && thread->last_work_ordinal > failure->ordinal));
     return failure->retried || went_on || failure->folded ? OUTCOME_RECOVERED : OUTCOME_FATAL;
@@ -215,11 +218,13 @@ void episodes_settle(struct episodes *episodes) {
         struct failure *first = &process->failures.items[failure->episode];
         first->outcome = outcome_of(episodes, &by_site, failure);
         first->retried = failure->retried;
+        first->settled_for_less = failure->settled_for_less;
         first->driver_refused |= failure->cause != CUDASPY_BY_FRAMEWORK;
     }
     ARRAY_EACH (process->failures, failure) {
         failure->outcome = process->failures.items[failure->episode].outcome;
         failure->retried = process->failures.items[failure->episode].retried;
+        failure->settled_for_less = process->failures.items[failure->episode].settled_for_less;
         failure->driver_refused = process->failures.items[failure->episode].driver_refused;
     }
     for (size_t index = process->failures.count; index-- > 1;)

@@ -110,7 +110,8 @@ static void replay_all(struct model *model, enum model_depth depth) {
         bool is_neighbour =
             model->judged && process != model->judged && strcmp(process->host, model->judged->host) == 0;
         uint64_t witness_us = is_neighbour ? failed_at_us(model->judged) : 0;
-        bool gets_detail = process == model->judged || process < model->processes.items + DETAILED_PROCESSES_MOST;
+        bool gets_detail = depth != MODEL_DETAILED || process == model->judged ||
+                           process < model->processes.items + DETAILED_PROCESSES_MOST;
         if (gets_detail && depth == MODEL_DETAILED) {
             replay_process(process, MODEL_TOTALS, 0);
             replay_choose_series(process);

@@ -28,13 +28,17 @@ struct site {
     enum memory_class memory;
     unsigned device, stack, traits;
     bool uses_pool, is_managed;
+    unsigned series; /* its band in the timeline; 0 for "the rest" */
 
+    /* The rest is the replay's. */
     struct usage usage;
     uint64_t longest_life_cycles; /* among its blocks that were freed */
     uint64_t growths;             /* times that a block was freed after a larger one had replaced it */
     uint64_t drains, most_blocks; /* times that it built up several blocks and freed them all; the most since then */
+    uint64_t most_drained_blocks;
+    uint64_t own_cycles; /* allocations after a free by the same thread, or by a new thread */
     uint64_t last_bytes, last_serial;
-    unsigned series; /* its band in the timeline; 0 for "the rest" */
+    uint32_t last_thread;
 };
 
 struct origin {
@@ -68,7 +72,7 @@ struct holding {
     uint64_t kept_bytes, kept_blocks, kept_cycles, kept_free_cycles, kept_steps;
     unsigned busiest_stack; /* the one with the most blocks */
     bool still_rising;
-    uint64_t newest_bytes, growths, drains;
+    uint64_t newest_bytes, growths, drains, most_drained_blocks, own_cycles;
 };
 
 struct segment {
@@ -125,11 +129,12 @@ struct failure {
     uint64_t count; /* more than 1 when it stands for others like it */
     bool folded;
     enum outcome outcome;
-    size_t episode;      /* the index of the first failure of its episode */
-    bool driver_refused; /* in its episode */
-    bool retried;        /* as against recovered by carrying on without it */
+    size_t episode;        /* the index of the first failure of its episode */
+    bool driver_refused;   /* in its episode */
+    bool retried;          /* as against recovered by carrying on without it */
+    bool settled_for_less; /* its line then got another size, which may be a retry or the next buffer */
     bool launched_after;
-    uint64_t freed_by_others_bytes;  /* by other threads, soon afterwards; for the judged failure only */
+    uint64_t freed_by_others_bytes;  /* at most, net, soon afterwards; for the judged failure only */
     uint64_t reading_bytes;          /* the free memory that its thread last read, or UNKNOWN_BYTES */
     const struct snapshot *snapshot; /* its own, or the last before it */
     bool has_rescue;
@@ -163,7 +168,7 @@ struct device {
     uint64_t histogram_blocks[SIZE_CLASSES], histogram_bytes[SIZE_CLASSES];
     uint64_t peak_time_us, cache_bytes, peak_cache_bytes;
     uint64_t largest_granted_bytes, peak_trapped_bytes;
-    uint64_t readings, last_free_bytes;
+    uint64_t readings;
     ARRAY(struct step) steps; /* the last few */
     uint64_t step_count;
     struct moment peak, end;

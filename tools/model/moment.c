@@ -192,6 +192,8 @@ static void find_holdings(struct moment *moment, struct state *state, enum momen
         tally->holding.still_rising = is_rising(tally, state);
         tally->holding.frees = tally->holding.site->usage.frees;
         tally->holding.drains = tally->holding.site->drains;
+        tally->holding.most_drained_blocks = tally->holding.site->most_drained_blocks;
+        tally->holding.own_cycles = tally->holding.site->own_cycles;
         tally->holding.growths = tally->holding.site->growths;
         ARRAY_ADD(moment->holdings, tally->holding);
     }

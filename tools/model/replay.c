@@ -1,6 +1,7 @@
 #include "model/replay.h"
 
 #include "base/progress.h"
+#include "common/hash.h"
 #include "model/moment.h"
 
 enum { SUMMARY_POINTS = 48, DETAILED_POINTS = 2048, STEPS_KEPT = 24, MARKS_MOST = 2000, PHASES_MOST = 4096 };
@@ -9,6 +10,8 @@ enum { FAILURE_HOLDINGS_MOST = 16 };
 #define SCAN_BUDGET (UINT64_C(1) << 24)
 /* How far apart two threads' calls can be in the log and yet have overlapped in the driver. */
 #define RACE_US 50000
+/* How long a free may have been waiting for the device. */
+#define FREE_WAITS_US 1000000
 /* How long the `wait` fallback would have waited. */
 #define WAIT_US 30000000
 
@@ -24,7 +27,8 @@ struct replay {
     uint64_t calm_until_us; /* neither of those two times comes before this */
     size_t slice, next_failure;
     struct failure *last_failure, *last_scanned, *passed_judged;
-    uint64_t scanned_revision;
+    uint64_t scanned_revision, folded_free_revision;
+    int64_t others_change_bytes; /* since the judged failure */
     struct table phase_numbers;
     struct phase *phase;
 };
@@ -102,24 +106,48 @@ static bool allocated_after(struct failure *failure, const struct change *change
     return failure->has_rescue && failure->rescue.address == cudaspy_key_address(change->key);
 }
 
+static __attribute__((noinline)) void raise_rescued(struct state *state) {
+    uint64_t bytes = 0;
+    EACH_DEVICE (state->process, device)
+        bytes += state_device(state, device->number)->absent_bytes;
+    state->process->peak_rescued_host_bytes = max_of(state->process->peak_rescued_host_bytes, bytes);
+}
+
+/* What the `wait` fallback would have seen come free. */
+static __attribute__((noinline)) void follow_others(struct replay *replay, const struct change *change,
+                                                    const struct device *device, int64_t change_bytes) {
+    struct failure *judged = replay->passed_judged;
+    if (change->thread == judged->thread || change->time_us - judged->time_us >= WAIT_US ||
+        device != judged->moment.device || llabs(replay->others_change_bytes) > (int64_t)ABSURD_BYTES)
+        return;
+    replay->others_change_bytes += change_bytes;
+    if (-replay->others_change_bytes > (int64_t)judged->freed_by_others_bytes)
+        judged->freed_by_others_bytes = (uint64_t)-replay->others_change_bytes;
+}
+
 static inline void on_alloc(struct replay *replay, const struct change *change, uint64_t absent_bytes) {
     const struct account *account = &replay->state.accounts[change->origin];
     struct device *device = account->device;
     if (account->memory == DEVICE_MEMORY &&
         account->device_usage->live_bytes + change->bytes > account->device_usage->peak_bytes)
         device->peak_time_us = change->time_us;
+    struct recent *recent = recent_of(replay, change->thread);
+    struct site *site = account->site;
+    site->own_cycles += (site->last_thread != change->thread) |
+                        (max_of(recent->free_revision, replay->folded_free_revision) >= site->last_serial);
+    site->last_thread = change->thread;
     state_add(&replay->state, change, absent_bytes);
     follow_series(replay, account, change->bytes);
     raise_point(replay, device);
     if (replay->phase)
         raise_phase(replay);
-    struct recent *recent = recent_of(replay, change->thread);
     recent->freed_bytes = 0;
     if (account->memory != DEVICE_MEMORY)
         return;
-    struct process *process = replay->state.process;
     if (absent_bytes)
-        process->peak_rescued_host_bytes = max_of(process->peak_rescued_host_bytes, account->now->absent_bytes);
+        raise_rescued(&replay->state);
+    if (replay->passed_judged)
+        follow_others(replay, change, device, (int64_t)change->bytes);
     bool rescued = replay->last_failure && allocated_after(replay->last_failure, change, device);
     if (change->bytes > device->largest_granted_bytes && account->kind == CUDASPY_KIND_LINEAR && !rescued &&
         !absent_bytes)
@@ -138,17 +166,17 @@ static inline void on_free(struct replay *replay, const struct change *change) {
         follow_series(replay, &replay->state.accounts[block->origin], -bytes);
         state_remove(&replay->state, block, account->implied);
     }
+    struct recent *recent = recent_of(replay, change->thread);
+    recent->free_revision = replay->state.revision;
     if (account->memory != DEVICE_MEMORY)
         return;
     struct device *device = account->device;
     device->peak_trapped_bytes = max_of(device->peak_trapped_bytes, account->now->pages.trapped_bytes);
-    struct recent *recent = recent_of(replay, change->thread);
     recent->device = device->number;
     recent->freed_bytes = bytes;
     recent->time_us = change->time_us;
-    struct failure *judged = replay->passed_judged;
-    if (judged && change->thread != judged->thread && change->time_us - judged->time_us < WAIT_US)
-        judged->freed_by_others_bytes += bytes;
+    if (replay->passed_judged)
+        follow_others(replay, change, device, -(int64_t)bytes);
 }
 
 static struct moment moment_of_failure(struct replay *replay, struct failure *failure, unsigned device) {
@@ -195,8 +223,8 @@ static void on_failure(struct replay *replay, const struct cudaspy_record *recor
                          : failure->folded || !device->contexts ? UNKNOWN_BYTES
                                                                 : state_free_bytes(device);
     for (const struct recent *other = state->recent; other < state->recent + RECENT_THREADS; other++)
-        if (other->thread != record->thread && other->device == number) {
-            /* A free waits for the device before it gives anything back, however long that takes. */
+        if (other->thread != record->thread && other->device == number &&
+            record->time_us - other->time_us < FREE_WAITS_US) {
             moment->in_flight_bytes += other->freed_bytes;
             moment->just_freed_bytes += record->time_us - other->time_us < RACE_US ? other->freed_bytes : 0;
         }
@@ -217,7 +245,7 @@ static void on_reading(struct replay *replay, const struct cudaspy_record *recor
     struct recent *recent = recent_of(replay, record->thread);
     state_sample(&replay->state, device->number, record->reading.free_bytes, record->reading.total_bytes);
     device->readings++;
-    device->last_free_bytes = recent->reading_bytes = min_of(record->reading.free_bytes, ABSURD_BYTES);
+    recent->reading_bytes = min_of(record->reading.free_bytes, ABSURD_BYTES);
     recent->has_reading = true;
     recent->freed_bytes = 0;
 }
@@ -282,6 +310,8 @@ static void on_other(struct replay *replay, const struct cudaspy_record *record)
         state->free_cycle += (uint32_t)record->work.free_cycles;
         state->launched |= (record->work.flags & CUDASPY_WORK_LAUNCHED) != 0;
         state->freed |= (record->work.flags & CUDASPY_WORK_FREED) != 0;
+        if (record->work.free_cycles || record->work.flags & CUDASPY_WORK_FREED)
+            replay->folded_free_revision = state->revision;
         break;
     case CUDASPY_PEAK:
         if (devices[record->peak.device]->peak_ordinal == replay->ordinal)
@@ -305,11 +335,8 @@ static void on_other(struct replay *replay, const struct cudaspy_record *record)
 static void clear_results(struct process *process, size_t points) {
     memset(process->usage, 0, sizeof process->usage);
     process->phases.count = process->marks.count = 0;
-    ARRAY_EACH (process->sites, site) {
-        site->usage = (struct usage){0};
-        site->longest_life_cycles = site->growths = site->drains = site->most_blocks = site->last_bytes =
-            site->last_serial = 0;
-    }
+    ARRAY_EACH (process->sites, site)
+        memset(&site->usage, 0, sizeof *site - offsetof(struct site, usage));
     for (unsigned number = 0; number < DEVICES_MAX; number++) {
         struct device *device = process->devices[number];
         if (!device)

@@ -1,5 +1,6 @@
 #include "model/sites.h"
 
+#include "common/hash.h"
 #include "model/stack.h"
 
 /* How a frame that calls CUDA directly is used. */

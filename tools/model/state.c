@@ -20,10 +20,8 @@ void state_start(struct state *state, struct process *process) {
                              .now = state_device(state, origin->device),
                              .device_usage = &device->usage[origin->memory],
                              .process_usage = &process->usage[origin->memory],
-
                              .kind = origin->kind,
                              .memory = origin->memory,
-
                              .implied = origin->flags & CUDASPY_IMPLIED,
                              .followed = origin->memory == state_followed(device),
                              .in_forward = (site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD)) == TRAIT_IN_FORWARD};
@@ -133,6 +131,7 @@ void state_remove(struct state *state, struct block *block, bool implied) {
     account->process_usage->live_bytes -= bytes;
     if (--site->usage.live_blocks == 0) {
         site->drains += site->most_blocks >= DRAIN_BLOCKS_LEAST;
+        site->most_drained_blocks = max_of(site->most_drained_blocks, site->most_blocks);
         site->most_blocks = 0;
     }
     site->longest_life_cycles = max_of(site->longest_life_cycles, state->cycle - block->cycle);

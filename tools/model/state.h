@@ -41,6 +41,7 @@ struct recent {
     uint32_t thread;
     unsigned device;
     uint64_t freed_bytes, time_us; /* 0 bytes unless that event was a free */
+    uint64_t free_revision;        /* at its last free, of any kind */
     uint64_t reading_bytes;
     bool has_reading; /* and has allocated nothing since */
 };

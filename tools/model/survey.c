@@ -1,6 +1,7 @@
 #include "model/survey.h"
 
 #include "base/progress.h"
+#include "common/hash.h"
 #include "log/quick.h"
 
 enum { NODES_MOST = 1 << 26, HOLDERS_MOST = 1024, SETTINGS_MOST = 256 };

@@ -1,6 +1,7 @@
 /* The page is render/page/ with the run's data as JSON. Its script puts all text into the page as text nodes. */
 #include "render/html.h"
 
+#include "common/hash.h"
 #include "common/options.h"
 #include "diagnose/job.h"
 #include "model/layout.h"

@@ -132,7 +132,7 @@ static void print_failures(const struct screen *screen, const struct process *pr
             continue;
         }
         if (passed)
-            screen_print(screen, DIM, "    (%zu more; --json has them all)\n", passed);
+            screen_print(screen, DIM, "    (%zu more; `cudaspy events --kind failure` lists them)\n", passed);
         passed = 0;
         const struct moment *moment = &failure->moment;
         screen_wrap(

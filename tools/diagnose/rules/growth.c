@@ -10,8 +10,9 @@ enum {
     DEEPER_THAN_ANY_NETWORK = 2000
 };
 
-/* A site that has twice built up blocks and freed them all will do so again. Few programs want several contexts. */
-enum { DRAINS_LEAST = 2, CONTEXTS_LEAST = 4 };
+/* A site that has twice built up blocks and freed them all will do so again, unless it now holds many times as
+ * many. Few programs want several contexts. */
+enum { DRAINS_LEAST = 2, OUTGROWN_FACTOR = 10, CONTEXTS_LEAST = 4 };
 
 enum leak_evidence { NO_LEAK, LIKELY_LEAK, SURE_LEAK };
 
@@ -26,15 +27,24 @@ static uint64_t cycles_of(const struct holding *holding) {
 static enum leak_evidence weigh(const struct moment *moment, const struct holding *holding) {
     const struct site *site = holding->site;
     if (!holding->still_rising || !holding_is_shown(moment, holding) || site->traits & TRAIT_LOADING ||
-        site->is_managed || holding->drains >= DRAINS_LEAST)
+        site->is_managed)
         return NO_LEAK;
-    /* A load through a staging buffer looks the same from here. */
+    bool drains = holding->drains >= DRAINS_LEAST;
+    if (drains && holding->blocks < OUTGROWN_FACTOR * holding->most_drained_blocks)
+        return NO_LEAK;
+    /* A load looks the same from here if it goes through a staging buffer, or while another thread works. */
     bool named_as_load = site->frame && site->frame->function && strcasestr(site->frame->function, "load");
     if (cycles_of(holding) >= CYCLES_LEAST)
-        return cycles_of(holding) >= CYCLES_SURE && !named_as_load ? SURE_LEAK : LIKELY_LEAK;
+        return min_of(cycles_of(holding), holding->own_cycles) >= CYCLES_SURE && !named_as_load && !drains
+                   ? SURE_LEAK
+                   : LIKELY_LEAK;
     bool may_be_layers = site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD) ||
                          (site->memory == TENSOR_MEMORY && holding->kept_cycles < TENSOR_LAUNCH_CYCLES_LEAST);
     return !may_be_layers && holding->kept_cycles >= LAUNCH_CYCLES_LEAST ? LIKELY_LEAK : NO_LEAK;
+}
+
+bool leak_is_sure(const struct moment *moment, const struct holding *holding) {
+    return weigh(moment, holding) == SURE_LEAK;
 }
 
 static void advise_on_leak(const struct site *site, struct finding *finding) {
@@ -69,7 +79,7 @@ bool leak_find(const struct moment *moment, struct finding *finding) {
         return false;
     finding->site = worst->site;
     finding->stack = worst->busiest_stack;
-    finding->measured = weigh(moment, worst) == SURE_LEAK;
+    finding->measured = leak_is_sure(moment, worst);
     bool frees_between = cycles_of(worst) >= CYCLES_LEAST;
     bool others_matter = others && finding->avoidable_bytes - worst->kept_bytes > worst->kept_bytes / 20;
     finding->summary = text_format(
@@ -121,9 +131,10 @@ bool rule_realloc_peak(const struct shortage *shortage, struct finding *finding)
     finding_blame(finding, own);
     finding->avoidable_bytes = own->newest_bytes;
     finding->summary =
-        text_format("%s asked for %s while its previous %s was still live; without that it would fit. It has grown "
-                    "this way %s before.",
-                    own->site->label, SIZE_TEXT(bytes), SIZE_TEXT(own->newest_bytes), text_count(own->growths, "time"));
+        text_format("%s asked for %s while its previous %s was still live%s. It has grown this way %s before.",
+                    own->site->label, SIZE_TEXT(bytes), SIZE_TEXT(own->newest_bytes),
+                    own->newest_bytes >= shortage->short_bytes ? "; without that it would fit" : "",
+                    text_count(own->growths, "time"));
     text_add(&finding->advice,
              "at %s, free the old buffer first (via the host, if its contents matter), or allocate the final size once",
              site_place(own->site));

@@ -48,7 +48,10 @@ bool rule_working_set(const struct shortage *shortage, struct finding *finding) 
         (uint64_t)(shortage->ledger->bytes_of[ROW_IDLE_CACHE] + shortage->ledger->bytes_of[ROW_IDLE_POOL]);
     uint64_t held_bytes = excess(shortage->ledger->own_bytes, idle_bytes),
              needed_bytes = held_bytes + shortage->needed_bytes;
-    finding->measured = !pool;
+    uint64_t guessed_bytes =
+        (uint64_t)(shortage->ledger->bytes_of[ROW_MANAGED] + shortage->ledger->bytes_of[ROW_IN_FLIGHT]);
+    bool rests_on_a_guess = !shortage->ledger->own_is_measured && guessed_bytes >= shortage->short_bytes;
+    finding->measured = !pool && !rests_on_a_guess;
     finding->summary = text_format(
         "The process held %s and asked for %s more, so it needs a card of at least %s%s.", SIZE_TEXT(held_bytes),
         SIZE_TEXT(shortage->failure->bytes ? shortage->failure->bytes : shortage->needed_bytes),
@@ -64,7 +67,10 @@ bool rule_working_set(const struct shortage *shortage, struct finding *finding) 
         text_add(&finding->advice, "make the request at %s at least %s smaller, or do that work in pieces",
                  site_place(shortage->site), SIZE_TEXT(shortage->short_bytes));
     }
-    if (pool)
+    if (rests_on_a_guess)
+        finding->summary =
+            text_format("%s Of that, %s may be another process's instead.", finding->summary, SIZE_TEXT(guessed_bytes));
+    else if (pool)
         finding->summary =
             text_format("%s How much of %s's pool is idle cannot be seen.", finding->summary, pool->site->owner_name);
     else if (largest && largest->site == shortage->site && largest->blocks >= 8 && !largest->frees &&

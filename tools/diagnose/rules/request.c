@@ -59,9 +59,13 @@ bool rule_asked_for_all_free(const struct shortage *shortage, struct finding *fi
     if (reading_bytes == UNKNOWN_BYTES || !bytes || bytes > round_up(reading_bytes, slack_bytes ? GPU_PAGE_BYTES : 1) ||
         excess(reading_bytes, bytes) > slack_bytes)
         return false;
+    /* A line that asks for one size again and again meets the falling reading sooner or later. */
+    const struct holding *own = moment_holding(shortage->moment, shortage->site);
+    if (own && own->newest_bytes == bytes)
+        return false;
     finding->summary =
         text_format("%s asked for the %s that the program had just read as free. The largest single block is smaller: "
-                    "by %s here (%" PRIu64 " bytes), and by far more on older drivers.",
+                    "by %s here (it is %" PRIu64 " bytes), and by far more on older drivers.",
                     shortage->site->label, SIZE_TEXT(reading_bytes),
                     SIZE_TEXT(reading_bytes - largest_block_bytes(reading_bytes)), largest_block_bytes(reading_bytes));
     text_add(&finding->advice,

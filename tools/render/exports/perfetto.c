@@ -1,8 +1,9 @@
 /* Chrome's trace format, which ui.perfetto.dev opens: a counter for each GPU and each large site, and instants for
  * failures and marks. A counter's sample is the fullest instant of its slice of time, so no peak is lost. */
 #include "diagnose/job.h"
+#include "diagnose/verdict.h"
 #include "render/exports/export.h"
-#include "render/json.h"
+#include "render/json_build.h"
 
 enum { FAILURES_MOST = 10000 };
 

@@ -1,6 +1,7 @@
 /* pprof's profile.proto, gzipped. The few messages are written directly; the numbers are the fields' in that file. */
 #include <zlib.h>
 
+#include "common/hash.h"
 #include "model/shares.h"
 #include "model/stack.h"
 #include "render/exports/export.h"
