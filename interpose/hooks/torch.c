@@ -32,7 +32,9 @@ static COLD void *find_original(const char *symbol) {
 
 static void *original(void *_Atomic *cached, const char *symbol) {
     void *found = atomic_load_explicit(cached, memory_order_relaxed);
-    return found ? found : (*cached = find_original(symbol));
+    if (!found)
+        *cached = found = find_original(symbol);
+    return found;
 }
 
 /* A forked data loader, which has no log, drops its copies of the parent's tensors. */

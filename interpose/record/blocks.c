@@ -18,13 +18,12 @@ static HOT_WRITTEN _Alignas(64) struct {
 static HOT_WRITTEN _Atomic uint64_t launches, launches_to_log;
 enum { SUSTAINED_LAUNCHES = 4 * CUDASPY_LAUNCHES_A_CYCLE };
 
-static APART void log_launches(void) {
+static void log_launches(void) {
     uint64_t count = atomic_load_explicit(&launches, memory_order_relaxed);
     atomic_store_explicit(&launches, 0, memory_order_relaxed);
     /* After a free, the next allocation starts a cycle anyway. */
     if (count >= CUDASPY_LAUNCHES_A_CYCLE || (count > 0 && (!state.freed_since_allocation || launches_to_log)))
-        log_write(
-            &(struct cudaspy_record){CUDASPY_WORK, .work = {CUDASPY_WORK_LAUNCHED, count / CUDASPY_LAUNCHES_A_CYCLE}});
+        log_write_work((struct cudaspy_work){CUDASPY_WORK_LAUNCHED, count / CUDASPY_LAUNCHES_A_CYCLE});
 }
 
 static struct level *level_of(const struct block *block) {
@@ -45,7 +44,7 @@ static inline void end(const struct origin *caller, struct block *block) {
     struct origin origin = {caller->call, caller->via, NULL, block->kind, block->device, caller->flags};
     uint32_t number = record_stackless(&origin);
     if (number)
-        log_write_block(CUDASPY_FREE, number, cudaspy_key_address(block->key), 0, 0);
+        log_write_free((struct cudaspy_free){number, cudaspy_key_address(block->key)});
     else
         log_lose();
     TABLE_REMOVE(&state.live, block);
@@ -76,7 +75,11 @@ static inline uint64_t begin(const struct block *block, enum cudaspy_record_type
         level->live_bytes += block->bytes;
     state.revision++;
     state.freed_since_allocation = false;
-    return log_write_block(type, block->origin, cudaspy_key_address(block->key), block->bytes, absent_bytes);
+    struct cudaspy_alloc fields = {block->origin, cudaspy_key_address(block->key), block->bytes, absent_bytes};
+    if (type == CUDASPY_ALLOC)
+        return log_write_alloc(fields);
+    log_write(&(struct cudaspy_record){type, .alloc = fields});
+    return 0;
 }
 
 HOT uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t bytes, uint64_t absent_bytes,

@@ -15,7 +15,7 @@
 #include "system/note.h"
 #include "system/shield.h"
 
-enum { BLOCK_RECORD_MOST_BYTES = 80 };
+enum { SHORT_RECORD_MOST_BYTES = 80 };
 
 static HOT_WRITTEN struct {
     struct codec codec;
@@ -130,33 +130,35 @@ APART void log_write(struct cudaspy_record *record) {
     log_lose();
 }
 
-static APART uint64_t write_block_slowly(enum cudaspy_record_type type, struct cudaspy_alloc fields) {
-    struct cudaspy_record record = {type, .alloc = fields};
+static APART uint64_t write_slowly(struct cudaspy_record record) {
     log_write(&record);
     return record.time_us;
 }
 
-/* The types are constants, so that the encoder is specialised to each. */
-uint64_t log_write_block(enum cudaspy_record_type type, uint32_t origin, uint64_t address, uint64_t bytes,
-                         uint64_t absent_bytes) {
+/* Straight into the mapping. Each caller's type is a constant, so that the encoder is specialised to it. */
+__attribute__((always_inline)) static inline uint64_t write_short(struct cudaspy_record record) {
     char *room =
-        state.writable && thread_id && !fault_happened() ? file_room(&state.file, BLOCK_RECORD_MOST_BYTES) : NULL;
-    if (UNLIKELY(!room || type == CUDASPY_UNFREE))
-        return write_block_slowly(type, (struct cudaspy_alloc){origin, address, bytes, absent_bytes});
-    uint64_t time_us = clock_quick_us(&state.clock) - state.start_us;
+        state.writable && thread_id && !fault_happened() ? file_room(&state.file, SHORT_RECORD_MOST_BYTES) : NULL;
+    if (UNLIKELY(!room))
+        return write_slowly(record);
+    record.thread = thread_id;
+    record.time_us = clock_quick_us(&state.clock) - state.start_us;
     /* A short record leaves the first byte of the encoder's buffer alone. */
-    uint8_t *buffer = (uint8_t *)room - 1;
-    struct cudaspy_text written =
-        type == CUDASPY_ALLOC
-            ? codec_encode(&state.codec,
-                           &(struct cudaspy_record){CUDASPY_ALLOC, thread_id, time_us,
-                                                    .alloc = {origin, address, bytes, absent_bytes}},
-                           buffer)
-            : codec_encode(&state.codec,
-                           &(struct cudaspy_record){CUDASPY_FREE, thread_id, time_us, .free = {origin, address}},
-                           buffer);
-    file_publish(&state.file, written.length);
-    return time_us;
+    file_publish(&state.file, codec_encode(&state.codec, &record, (uint8_t *)room - 1).length);
+    __builtin_prefetch(room + 128, 1);
+    return record.time_us;
+}
+
+uint64_t log_write_alloc(struct cudaspy_alloc fields) {
+    return write_short((struct cudaspy_record){CUDASPY_ALLOC, .alloc = fields});
+}
+
+void log_write_free(struct cudaspy_free fields) {
+    write_short((struct cudaspy_record){CUDASPY_FREE, .free = fields});
+}
+
+void log_write_work(struct cudaspy_work fields) {
+    write_short((struct cudaspy_record){CUDASPY_WORK, .work = fields});
 }
 
 const char *log_quoted_path(void) {

@@ -4,14 +4,13 @@
 #include <stdbool.h>
 #include <unwind.h>
 
-#include "common/hash.h"
 #include "common/units.h"
 #include "system/hot.h"
 #include "system/loader.h"
 
-/* A stack's hash is the sum of these, so that no frame's work waits for the one before. */
-static inline uint64_t frame_hash(uintptr_t return_address, size_t depth) {
-    return hash_mix((uint64_t)depth << 48, return_address);
+/* A polynomial, which is cheap, and good enough for so few terms. */
+static inline uint64_t hash_with(uint64_t hash, uintptr_t return_address) {
+    return (hash + return_address) * 0xd1342543de82ef95U;
 }
 
 /* The general walk: libgcc's unwinder, linked in and hidden. It handles every kind of frame, 25 times slower. */
@@ -32,7 +31,7 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *context, void *data) {
         return _URC_END_OF_STACK;
     if (walk->frames)
         walk->frames[walk->depth] = frame;
-    walk->hash += frame_hash(frame.return_address, walk->depth);
+    walk->hash = hash_with(walk->hash, frame.return_address);
     return ++walk->depth < NATIVE_DEPTH_MAX ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
@@ -61,10 +60,10 @@ struct frame_state *__frame_state_for(void *address, struct frame_state *state);
 const void *_Unwind_Find_FDE(void *address, void *bases[3]);
 extern void *__libc_stack_end;
 
-/* A rule is 28 bits: the caller's stack pointer as an offset in bytes (22 bits, of which the low three are zero and
- * hold the kind), and how many words below that rbp is saved (6 bits, 0 if it is left alone). */
-enum rule_kind { FROM_RSP = 1, FROM_RBP, OUTERMOST, NEEDS_GENERAL_WALK };
-enum { RULE_BITS = 28, KIND_MASK = 7, OFFSET_BITS = 22, OFFSET_MASK = (1 << OFFSET_BITS) - 8, SAVED_WORDS_MAX = 63 };
+/* A rule is its kind, then how many bytes below the caller's stack pointer rbp is saved (0 if it is left alone), then
+ * that stack pointer as an offset in words. The last is highest, so that a small frame has a short rule. */
+enum rule_kind { OUTERMOST, FROM_RSP, FROM_RBP, NEEDS_GENERAL_WALK };
+enum { KIND_MASK = 7, SAVED_MASK = 0x78, OFFSET_SHIFT = 7, RULE_BITS = 28, WORD_BYTES = 8 };
 
 /* An entry is an address, less the low bits that its place implies, above its rule: one word, so threads need no lock.
  * `rules` has two ways a set and room for any program, so its entries lie pages apart; `nearby` keeps the latest ones
@@ -82,15 +81,16 @@ static COLD uint32_t derive_rule(uintptr_t return_address) {
     if (state.saved[state.return_column] >= SAVED_UNDEFINED_LEAST)
         return OUTERMOST;
     bool rbp_saved = state.saved[DWARF_RBP] == SAVED_AT_OFFSET;
-    long saved_words = rbp_saved ? -state.offsets[DWARF_RBP] / 8 : 0;
-    bool plain =
-        state.saved[state.return_column] == SAVED_AT_OFFSET && state.offsets[state.return_column] == -8 &&
-        (state.cfa_register == DWARF_RSP || state.cfa_register == DWARF_RBP) &&
-        state.saved[DWARF_RSP] == SAVED_NOWHERE && (state.cfa_offset & ~(long)OFFSET_MASK) == 0 &&
-        (rbp_saved ? saved_words > 0 && saved_words <= SAVED_WORDS_MAX : state.saved[DWARF_RBP] == SAVED_NOWHERE);
+    long saved_bytes = rbp_saved ? -state.offsets[DWARF_RBP] : 0, offset_words = state.cfa_offset / WORD_BYTES;
+    bool plain = state.saved[state.return_column] == SAVED_AT_OFFSET &&
+                 state.offsets[state.return_column] == -WORD_BYTES &&
+                 (state.cfa_register == DWARF_RSP || state.cfa_register == DWARF_RBP) &&
+                 state.saved[DWARF_RSP] == SAVED_NOWHERE && state.cfa_offset % WORD_BYTES == 0 && offset_words > 0 &&
+                 offset_words < 1 << (RULE_BITS - OFFSET_SHIFT) &&
+                 (rbp_saved ? saved_bytes && !(saved_bytes & ~SAVED_MASK) : state.saved[DWARF_RBP] == SAVED_NOWHERE);
     if (!plain)
         return NEEDS_GENERAL_WALK;
-    return (uint32_t)saved_words << OFFSET_BITS | (uint32_t)state.cfa_offset |
+    return (uint32_t)(offset_words << OFFSET_SHIFT | saved_bytes) |
            (state.cfa_register == DWARF_RSP ? FROM_RSP : FROM_RBP);
 }
 
@@ -120,27 +120,17 @@ static inline uint32_t rule_for(uintptr_t return_address) {
     return entry % (1 << RULE_BITS);
 }
 
-/* A step needs the rule, which needs the return address, which needs the last step. Guessing that a frame is the one
- * that this thread last had at that depth lets the processor run the steps side by side, and check afterwards. */
-enum { GUESSES = 63 };
+/* A step needs the rule, which needs the return address, which needs the last step. Guessing each frame from the last
+ * stack that began at the same stack pointer lets the processor run the steps side by side, and check afterwards. A
+ * guess is an address above its rule, if that is short: true for any thread, whichever wrote it. */
+enum { ROW_BITS = 7, ROW_GUESSES = 64, SHORT_RULE_BITS = 17, SHORT_RULE_MASK = (1 << SHORT_RULE_BITS) - 1 };
+static _Alignas(4096) _Atomic uint64_t guesses[ROW_GUESSES << ROW_BITS];
 
-struct guess {
-    uintptr_t return_address;
-    uint64_t hash;
-    uint32_t offset;
-    uint16_t rbp_saved_bytes;
-    uint8_t kind;
-};
-
-/* The last serves all the frames that are deeper still. */
-static THREAD_LOCAL struct guess guesses[GUESSES + 1];
-static THREAD_LOCAL unsigned guessed_generation;
-static HOT_READ atomic_uint generation;
-
-static inline void learn(struct guess *guess, uintptr_t return_address, size_t depth) {
+static inline uint32_t correct(_Atomic uint64_t *guess, uintptr_t return_address) {
     uint32_t rule = rule_for(return_address);
-    *guess = (struct guess){return_address, frame_hash(return_address, depth), rule & OFFSET_MASK,
-                            (uint16_t)((rule >> OFFSET_BITS) * sizeof(uintptr_t)), rule & KIND_MASK};
+    if (rule <= SHORT_RULE_MASK)
+        atomic_store_explicit(guess, return_address << SHORT_RULE_BITS | rule, memory_order_relaxed);
+    return rule;
 }
 
 /* glibc keeps a thread's descriptor at the top of its stack; the main thread's stack is above all of them. */
@@ -155,36 +145,39 @@ READS_THE_STACK __attribute__((always_inline)) static inline size_t walk(const v
                                                                          uint64_t *hash) {
     /* rbp's value is seldom needed, so only where it is saved is followed. */
     uintptr_t rbp_place = (uintptr_t)base, rsp = rbp_place + 2 * sizeof rsp, top = stack_top(rsp);
+    _Atomic uint64_t *row = &guesses[(rsp / 16 * 0x9e3779b97f4a7c15U >> (64 - ROW_BITS)) * ROW_GUESSES];
     uint64_t sum = 0;
     size_t depth = 0;
-    if (UNLIKELY(guessed_generation != atomic_load_explicit(&generation, memory_order_relaxed))) {
-        guessed_generation = generation;
-        memset(guesses, 0, sizeof guesses);
-    }
-    for (struct guess *guess = guesses;; guess++) {
+    /* The last guess of a row is never made, so frames that deep always take the second branch. */
+    for (_Atomic uint64_t *guess = row;; guess++) {
         uintptr_t return_address = ((const uintptr_t *)rsp)[-1], caller_rsp = rsp;
-        if (UNLIKELY(depth >= GUESSES || guess->return_address != return_address)) {
+        uint64_t guessed = atomic_load_explicit(guess, memory_order_relaxed), rule = guessed & SHORT_RULE_MASK;
+        uint64_t differences = guessed ^ (return_address << SHORT_RULE_BITS | FROM_RSP);
+        if (UNLIKELY(differences & ~(uint64_t)(SHORT_RULE_MASK - KIND_MASK))) {
             if (return_address == 0 || depth == NATIVE_DEPTH_MAX)
                 break;
-            learn(guess -= depth > GUESSES, return_address, depth);
-        }
-        if (UNLIKELY(guess->kind != FROM_RSP)) {
-            if (guess->kind == NEEDS_GENERAL_WALK)
+            if (depth >= ROW_GUESSES - 1)
+                guess--, rule = rule_for(return_address);
+            else if (differences > SHORT_RULE_MASK)
+                rule = correct(guess, return_address);
+            if ((rule & KIND_MASK) == NEEDS_GENERAL_WALK)
                 return walk_generally(base, frames, hash);
-            if (return_address == 0)
-                break;
-            caller_rsp = guess->kind == FROM_RBP ? *(const uintptr_t *)rbp_place : 0;
+            if ((rule & KIND_MASK) != FROM_RSP) {
+                caller_rsp = (rule & KIND_MASK) == FROM_RBP ? *(const uintptr_t *)rbp_place : 0;
+                /* Wrong unwind data must end the stack, not the program. */
+                if (caller_rsp < rsp || caller_rsp > top)
+                    caller_rsp = top + 1;
+            }
         }
         if (frames)
             frames[depth] = (struct native_frame){return_address, rsp};
         depth++;
-        sum += guess->hash;
-        caller_rsp += guess->offset;
-        /* Wrong unwind data must end the stack, not the program. */
-        if (UNLIKELY(caller_rsp <= rsp || caller_rsp > top))
+        sum = hash_with(sum, return_address);
+        rsp = caller_rsp + (rule >> OFFSET_SHIFT) * WORD_BYTES;
+        if (UNLIKELY(rsp > top))
             break;
-        rsp = caller_rsp;
-        rbp_place = guess->rbp_saved_bytes ? rsp - guess->rbp_saved_bytes : rbp_place;
+        uintptr_t saved_bytes = rule & SAVED_MASK, saved_place = rsp - saved_bytes;
+        rbp_place = saved_bytes ? saved_place : rbp_place;
     }
     *hash = sum;
     return depth;
@@ -204,7 +197,7 @@ static void erase(_Atomic uint64_t *entries, size_t count) {
 void native_forget(void) {
     erase(rules, COUNT_OF(rules));
     erase(nearby, COUNT_OF(nearby));
-    generation++;
+    erase(guesses, COUNT_OF(guesses));
 }
 
 #else

@@ -137,10 +137,11 @@ __attribute__((no_sanitize("address", "thread"))) size_t python_walk(struct pyth
             break;
         int offset = instruction_offset(layout, frame, code);
         if (offset >= 0) {
-            uint64_t identity = hash_mix(code_identity(layout, code), (uint64_t)offset << 48);
-            mixed = hash_mix(mixed, identity);
+            /* A sum, so that no frame's work waits for the one before. */
+            uint64_t identity = code_identity(layout, code);
+            mixed += hash_mix((uint64_t)offset << 32 | depth, identity);
             if (frames)
-                frames[depth] = (struct python_frame){code, offset, identity,
+                frames[depth] = (struct python_frame){code, offset, hash_mix((uint64_t)offset, identity),
                                                       layout->cframe_previous ? (uintptr_t)cframe : UINTPTR_MAX};
             depth++;
         }

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -83,38 +83,48 @@ def compare(title, samples, unit="ns", digits=0):
     return ours
 
 
-def compare_commands(title, prefixes, command, rounds=ROUNDS):
+def compare_commands(title, prefixes, command):
     def measure(prefix):
         clear()
         return printed_number(prefix + command)
 
-    compare(title, take_turns({name: partial(measure, prefix) for name, prefix in prefixes.items()}, rounds))
+    compare(title, take_turns({name: partial(measure, prefix) for name, prefix in prefixes.items()}, ROUNDS))
 
 
 @contextmanager
 def serving(commands):
-    """Starts the commands. Yields a function for each, which asks it for one measurement."""
+    """Starts the commands. Yields a function for each, which asks it for one measurement. They talk through named pipes,
+    because a profiler keeps its program's stdin and stdout."""
 
-    def ask(server, request=""):
-        print(request, file=server.stdin)
-        return float(server.stdout.readline())
+    def ask(requests, replies, request=""):
+        print(request, file=requests, flush=True)
+        return float(replies.readline())
 
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    servers = [subprocess.Popen(["env", "WORKLOAD_SERVES=1", *command], **pipes) for command in commands]
-    for server in servers:
-        server.stdout.readline()
-    yield [partial(ask, server) for server in servers]
-    for server in servers:
-        server.stdin.close()
-    for server in servers:
-        server.wait()
+    def connect(index, server):
+        """A server opens its pipes when it is ready."""
+        while server.poll() is None:
+            with suppress(OSError):
+                requests = pipes.enter_context(open(os.open(f"requests{index}", os.O_WRONLY | os.O_NONBLOCK), "w"))
+                return partial(ask, requests, pipes.enter_context(open(f"replies{index}")))
+            time.sleep(0.01)
+        sys.exit(f"failed: {server.args}")
+
+    with ExitStack() as running, ExitStack() as pipes:
+        servers = []
+        for index, command in enumerate(commands):
+            os.mkfifo(f"requests{index}")
+            os.mkfifo(f"replies{index}")
+            names = [f"WORKLOAD_REQUESTS=requests{index}", f"WORKLOAD_REPLIES=replies{index}"]
+            servers.append(subprocess.Popen(["env", *names, *command], stdout=subprocess.DEVNULL))
+            running.callback(servers[-1].wait, 300)
+        yield [connect(index, server) for index, server in enumerate(servers)]
 
 
-def compare_in_slices(title, commands):
+def compare_in_slices(title, commands, rounds=ROUNDS):
     """A machine's speed drifts within a second, so a round's processes take turns of some milliseconds. Every slice
     counts, those with a recorder's first sight of a stack or its next megabyte of log too."""
     samples = {name: [] for name in commands}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         clear()
         with serving(commands.values()) as servers:
             for name, slices in take_turns(dict(zip(commands, servers)), SLICES).items():
@@ -156,7 +166,8 @@ def gpu_peers():
         ]
     if shutil.which("compute-sanitizer"):
         peers["compute-sanitizer"] = ["compute-sanitizer", "--leak-check", "full", "--error-exitcode", "0"]
-    compare_commands("synchronous pair", peers, [WORKLOAD, "synchronous", "50000"], 3)
+    commands = {name: [*prefix, WORKLOAD, "synchronous", "1000"] for name, prefix in peers.items()}
+    compare_in_slices("synchronous pair", commands, min(ROUNDS, 3))
 
 
 def fallback():
@@ -176,7 +187,11 @@ def pytorch():
     commands = {"bare": script, "cudaspy": RECORD + script, "PyTorch's recorder": [*script, "history"]}
     # Two processes of one program can differ by a few percent, so each contender has several.
     with serving(list(commands.values()) * COPIES) as servers:
-        for workload, rounds in (("tensor", 8 * ROUNDS), ("launch-bound", 25 * ROUNDS), ("gpu-bound", ROUNDS)):
+        for workload, rounds in (
+            ("tensor", 8 * ROUNDS),
+            ("launch-bound", 20 * ROUNDS),
+            ("gpu-bound", (ROUNDS + 1) // 2),
+        ):
             samples = take_turns(dict(enumerate(partial(server, workload) for server in servers)), rounds)
             pooled = {
                 name: [value for copy in range(index, len(servers), len(commands)) for value in samples[copy]]

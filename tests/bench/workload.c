@@ -3,8 +3,8 @@
  *     workload KIND [PAIRS [THREADS [STACKS [DEPTH [LIVE [SPIN_NS]]]]]]
  *
  * Each pair frees the oldest of a thread's LIVE blocks and allocates another. DEPTH counts every frame, the C
- * library's included. It prints the wall time in nanoseconds for each pair, over all threads. With WORKLOAD_SERVES set,
- * it does that once for each line of input. SPIN_NS makes each pair wait that long, touching nothing. */
+ * library's included. It prints the wall time in nanoseconds for each pair, over all threads. It does that once, or for
+ * each line in the pipe WORKLOAD_REQUESTS, into the pipe WORKLOAD_REPLIES. SPIN_NS makes each pair wait that long. */
 #include <execinfo.h>
 #include <pthread.h>
 
@@ -122,9 +122,8 @@ static void measure(enum kind chosen) {
     for (size_t index = 0; index < threads; index++)
         pthread_create(&workers[index], NULL, work, NULL);
     pthread_barrier_wait(&barrier);
-    bool serves = getenv("WORKLOAD_SERVES");
-    if (serves)
-        puts("ready");
+    const char *serves = getenv("WORKLOAD_REQUESTS");
+    EXPECT(!serves || (freopen(serves, "r", stdin) && freopen(getenv("WORKLOAD_REPLIES"), "w", stdout)));
     while (fflush(stdout), goes_on = serves ? fgets((char[64]){0}, 64, stdin) != NULL : !goes_on) {
         uint64_t start_us = clock_us(CLOCK_MONOTONIC);
         pthread_barrier_wait(&barrier);

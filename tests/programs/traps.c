@@ -109,7 +109,7 @@ SITE void exits_in_a_handler(void) {
     atexit(close_library);
     start();
     churn(1);
-    signal(SIGALRM, exit);
+    signal(SIGALRM, exit); /* NOLINT(bugprone-signal-handler): programs do */
     ualarm(3000, 0);
     churn_forever(NULL);
 }
