@@ -13,6 +13,7 @@
 #include "system/loader.h"
 #include "system/note.h"
 
+enum stage { NOT_TRIED, FIRST_TRY, RETRYING };
 enum { POLL_LEAST_US = 500, POLL_MOST_US = 50000 };
 /* Smaller requests may dip into the reserve: a rescue would cost each of them a whole page of host memory. */
 #define RESERVE_GUARDED_LEAST_BYTES MIB
@@ -99,7 +100,8 @@ static bool conclude(struct attempt *attempt, struct cudaspy_rescue rescue) {
 
 static bool admit(struct attempt *attempt) {
     attempt->result = CUDA_ERROR_OUT_OF_MEMORY;
-    return !options.limit_bytes || limit_claim(attempt->origin, attempt->bytes, attempt->pool, &attempt->claimed_bytes);
+    CUmemoryPool pool = attempt->shape == SHAPE_POOLED ? attempt->pool : NULL;
+    return !options.limit_bytes || limit_claim(attempt->origin, attempt->bytes, pool, &attempt->claimed_bytes);
 }
 
 /* Returns when another try may succeed; false when the time is up. */
@@ -165,7 +167,7 @@ static COLD bool fail(struct attempt *attempt, enum cudaspy_failure_cause cause)
         return false;
     attempt->stage = RETRYING;
     attempt->started_us = log_now_us();
-    attempt->modes_left = options.fallbacks;
+    attempt->modes_left = (uint32_t)options.fallbacks;
     attempt->for_reserve = cause == CUDASPY_BY_RESERVE;
     attempt->refusal = reason_not_to_rescue(attempt);
     if (!attempt->refusal && cause != CUDASPY_BY_FAIL && shrinks())

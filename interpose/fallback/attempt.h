@@ -1,6 +1,6 @@
 /* One allocation from the first try to the last: injected failures, the failure's record, then each fallback.
  *
- *     struct attempt attempt = {&origin, bytes, SHAPE_FIXED};
+ *     struct attempt attempt = {&origin, bytes};
  *     while (attempt_next(&attempt))
  *         attempt.result = real(...);
  */
@@ -17,21 +17,25 @@ enum attempt_shape {
     SHAPE_POOLED, /* stream-ordered: `pool` is set, and it is never rescued */
 };
 
+/* Any larger, and gcc clears it with a string instruction, which is slow to start. */
 struct attempt {
     const struct origin *origin;
     uint64_t bytes;
-    enum attempt_shape shape;
-    const CUmemAllocationProp *properties;
-    CUmemoryPool pool;
+    union {
+        const CUmemAllocationProp *properties;
+        CUmemoryPool pool;
+    };
+    uint8_t shape;
+
+    uint8_t stage;
+    bool for_reserve;
+    uint32_t modes_left, tries;
 
     CUresult result;
     uint64_t substitute;   /* the address or handle, if a fallback made it and the driver's call did not */
     uint64_t absent_bytes; /* the part of a substitute that is not on the device */
 
-    enum { NOT_TRIED, FIRST_TRY, RETRYING } stage;
-    uint64_t claimed_bytes, modes_left, started_us;
-    unsigned tries;
-    bool for_reserve;
+    uint64_t claimed_bytes, started_us;
     const char *refusal;
 };
 

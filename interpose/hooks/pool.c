@@ -57,7 +57,7 @@ struct attempt pool_allocating(struct hook_call *call, CUmemoryPool pool, uint64
                         : known && device == CUDASPY_NO_DEVICE ? CUDASPY_KIND_PINNED
                                                                : CUDASPY_KIND_POOL;
     record_foresee(&call->origin);
-    return (struct attempt){&call->origin, bytes, SHAPE_POOLED, .pool = pool};
+    return (struct attempt){&call->origin, bytes, .pool = pool, .shape = SHAPE_POOLED};
 }
 
 /* A default pool is never created, so its first block has to say where it is. */

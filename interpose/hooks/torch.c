@@ -43,12 +43,16 @@ static bool is_recorded(struct torch_device device) {
            !record_is_interrupted();
 }
 
-static void log_cache(unsigned device, uint64_t reserved_bytes) {
-    static HOT_READ _Atomic uint64_t logged_bytes[CUDASPY_NO_DEVICE + 1];
-    if (atomic_load_explicit(&logged_bytes[device], memory_order_relaxed) == reserved_bytes)
-        return;
-    logged_bytes[device] = reserved_bytes;
+static HOT_READ _Atomic uint64_t logged_cache_bytes[CUDASPY_NO_DEVICE + 1];
+
+static APART void log_new_cache(unsigned device, uint64_t reserved_bytes) {
+    logged_cache_bytes[device] = reserved_bytes;
     record_write(&(struct cudaspy_record){CUDASPY_CACHE, .cache = {device, reserved_bytes}});
+}
+
+static void log_cache(unsigned device, uint64_t reserved_bytes) {
+    if (UNLIKELY(atomic_load_explicit(&logged_cache_bytes[device], memory_order_relaxed) != reserved_bytes))
+        log_new_cache(device, reserved_bytes);
 }
 
 HOT void torch_report_usage(void *address, int64_t bytes, size_t allocated_bytes, size_t reserved_bytes,
@@ -60,9 +64,9 @@ HOT void torch_report_usage(void *address, int64_t bytes, size_t allocated_bytes
                                 (uint8_t)driver_device_number(device.index)};
         log_cache(origin.device, reserved_bytes);
         if (bytes > 0)
-            blocks_add(&origin, (uint64_t)address, (uint64_t)bytes, 0, NULL);
+            blocks_add_tensor(&origin, (uint64_t)address, (uint64_t)bytes);
         else
-            blocks_remove(&origin, (uint64_t)address, NULL);
+            blocks_remove_tensor(&origin, (uint64_t)address, -(uint64_t)bytes);
     }
     usage_function real = (usage_function)original(&cached, REPORT_USAGE);
     errno = saved_errno;

@@ -48,7 +48,7 @@ CUresult vmm_create(struct hook_call *call,
     bool on_device = properties && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
     call->origin.kind = on_device ? CUDASPY_KIND_VMM : CUDASPY_KIND_HOST_VMM;
     call->origin.device = (uint8_t)(on_device ? driver_device_number(properties->location.id) : CUDASPY_NO_DEVICE);
-    struct attempt attempt = {&call->origin, bytes, out && on_device ? SHAPE_HANDLE : SHAPE_FIXED, properties};
+    struct attempt attempt = {&call->origin, bytes, {properties}, out && on_device ? SHAPE_HANDLE : SHAPE_FIXED};
     while (attempt_next(&attempt))
         attempt.result = real(out, bytes, properties, flags);
     if (attempt.result != CUDA_SUCCESS || !out)

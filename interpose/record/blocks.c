@@ -1,5 +1,6 @@
 #include "record/blocks.h"
 
+#include "common/units.h"
 #include "record/log.h"
 #include "system/hot.h"
 
@@ -31,15 +32,17 @@ static struct level *level_of(const struct block *block) {
     return tensor || cudaspy_kind_on_device(block->kind) ? &state.levels[block->device][tensor] : NULL;
 }
 
-static inline void end(const struct origin *caller, struct block *block) {
+static APART void log_peak(struct level *level, unsigned device, bool of_tensors) {
+    level->peak_bytes = level->live_bytes;
+    log_write(&(struct cudaspy_record){CUDASPY_PEAK, .peak = {device, of_tensors, level->peak_bytes}});
+}
+
+static inline void log_end(const struct origin *caller, const struct block *block) {
     struct level *level = level_of(block);
     if (level) {
-        if (level->live_bytes > level->peak_bytes) {
-            level->peak_bytes = level->live_bytes;
-            log_write(&(struct cudaspy_record){
-                CUDASPY_PEAK, .peak = {block->device, block->kind == CUDASPY_KIND_TENSOR, level->peak_bytes}});
-        }
-        level->live_bytes -= block->bytes;
+        if (UNLIKELY(level->live_bytes > level->peak_bytes))
+            log_peak(level, block->device, block->kind == CUDASPY_KIND_TENSOR);
+        level->live_bytes = excess(level->live_bytes, block->bytes);
     }
     struct origin origin = {caller->call, caller->via, NULL, block->kind, block->device, caller->flags};
     uint32_t number = record_stackless(&origin);
@@ -47,9 +50,13 @@ static inline void end(const struct origin *caller, struct block *block) {
         log_write_free((struct cudaspy_free){number, cudaspy_key_address(block->key)});
     else
         log_lose();
+    state.freed_since_allocation = true;
+}
+
+static inline void end(const struct origin *caller, struct block *block) {
+    log_end(caller, block);
     TABLE_REMOVE(&state.live, block);
     state.revision++;
-    state.freed_since_allocation = true;
 }
 
 /* The address has been given out again, so its block ended without our seeing it. */
@@ -57,6 +64,20 @@ static COLD struct block *replace(struct block *stale) {
     uint64_t key = stale->key;
     end(&(struct origin){.call = "(reused)", .flags = CUDASPY_IMPLIED}, stale);
     return TABLE_INSERT(&state.live, struct block, key);
+}
+
+static inline uint64_t log_begin(const struct block *block, enum cudaspy_record_type type, uint64_t absent_bytes) {
+    if (atomic_load_explicit(&launches, memory_order_relaxed))
+        log_launches();
+    struct level *level = level_of(block);
+    if (level)
+        level->live_bytes += block->bytes;
+    state.freed_since_allocation = false;
+    struct cudaspy_alloc fields = {block->origin, cudaspy_key_address(block->key), block->bytes, absent_bytes};
+    if (type == CUDASPY_ALLOC)
+        return log_write_alloc(fields);
+    log_write(&(struct cudaspy_record){type, .alloc = fields});
+    return 0;
 }
 
 static inline uint64_t begin(const struct block *block, enum cudaspy_record_type type, uint64_t absent_bytes) {
@@ -68,18 +89,29 @@ static inline uint64_t begin(const struct block *block, enum cudaspy_record_type
         return 0;
     }
     *entry = *block;
-    if (atomic_load_explicit(&launches, memory_order_relaxed))
-        log_launches();
-    struct level *level = level_of(block);
-    if (level)
-        level->live_bytes += block->bytes;
     state.revision++;
-    state.freed_since_allocation = false;
-    struct cudaspy_alloc fields = {block->origin, cudaspy_key_address(block->key), block->bytes, absent_bytes};
-    if (type == CUDASPY_ALLOC)
-        return log_write_alloc(fields);
-    log_write(&(struct cudaspy_record){type, .alloc = fields});
-    return 0;
+    return log_begin(block, type, absent_bytes);
+}
+
+static struct block tensor_block(const struct origin *origin, uint64_t address, uint64_t bytes, uint32_t number) {
+    return (struct block){
+        cudaspy_block_key(CUDASPY_KIND_TENSOR, address), bytes, NULL, number, CUDASPY_KIND_TENSOR, origin->device};
+}
+
+void blocks_add_tensor(const struct origin *origin, uint64_t address, uint64_t bytes) {
+    struct block block = tensor_block(origin, address, bytes, record_lock_for(origin));
+    if (UNLIKELY(!block.origin))
+        log_lose();
+    else
+        log_begin(&block, CUDASPY_ALLOC, 0);
+    record_unlock();
+}
+
+void blocks_remove_tensor(const struct origin *origin, uint64_t address, uint64_t bytes) {
+    struct block block = tensor_block(origin, address, bytes, 0);
+    record_lock();
+    log_end(origin, &block);
+    record_unlock();
 }
 
 HOT uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t bytes, uint64_t absent_bytes,

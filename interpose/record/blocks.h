@@ -23,6 +23,10 @@ void blocks_add_numbered(const struct block *block);
  * right family, and no stack is taken. Returns false if no such block is live; `removed` may be NULL. */
 bool blocks_remove(const struct origin *origin, uint64_t address, struct block *removed);
 
+/* PyTorch gives a tensor's size at both ends, so tensors need no place in the live set. */
+void blocks_add_tensor(const struct origin *origin, uint64_t address, uint64_t bytes);
+void blocks_remove_tensor(const struct origin *origin, uint64_t address, uint64_t bytes);
+
 /* The driver refused the free. */
 void blocks_restore(const struct block *removed);
 
@@ -35,7 +39,7 @@ void blocks_note_launch(void);
  * may allocate no more. */
 void blocks_watch_launches(void);
 
-/* Changes whenever a block starts or ends. */
+/* Changes whenever a block of the driver's starts or ends. */
 uint64_t blocks_revision(void);
 
 void blocks_forget(void);

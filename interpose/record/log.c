@@ -130,36 +130,36 @@ APART void log_write(struct cudaspy_record *record) {
     log_lose();
 }
 
-static APART uint64_t write_slowly(struct cudaspy_record record) {
-    log_write(&record);
-    return record.time_us;
+/* Straight into the mapping, through an encoder specialised to the type. A whole record is large, so only the slow
+ * path, which is apart, has one in memory. */
+#define SHORT_WRITER(name, TYPE)                                                         \
+    static APART uint64_t write_##name##_slowly(struct cudaspy_##name fields) {          \
+        struct cudaspy_record record = {TYPE, .name = fields};                           \
+        log_write(&record);                                                              \
+        return record.time_us;                                                           \
+    }                                                                                    \
+    uint64_t log_write_##name(struct cudaspy_##name fields) {                            \
+        uint8_t *room = short_room();                                                    \
+        if (UNLIKELY(!room))                                                             \
+            return write_##name##_slowly(fields);                                        \
+        uint64_t time_us = clock_quick_us(&state.clock) - state.start_us;                \
+        struct cudaspy_record record = {TYPE, thread_id, time_us, .name = fields};       \
+        /* A short record leaves the first byte of the encoder's buffer alone. */        \
+        file_publish(&state.file, codec_encode(&state.codec, &record, room - 1).length); \
+        return time_us;                                                                  \
+    }
+
+static inline uint8_t *short_room(void) {
+    if (UNLIKELY(!state.writable || !thread_id || fault_happened()))
+        return NULL;
+    char *room = file_room(&state.file, SHORT_RECORD_MOST_BYTES);
+    __builtin_prefetch((const void *)((uintptr_t)room + 128), 1);
+    return (uint8_t *)room;
 }
 
-/* Straight into the mapping. Each caller's type is a constant, so that the encoder is specialised to it. */
-__attribute__((always_inline)) static inline uint64_t write_short(struct cudaspy_record record) {
-    char *room =
-        state.writable && thread_id && !fault_happened() ? file_room(&state.file, SHORT_RECORD_MOST_BYTES) : NULL;
-    if (UNLIKELY(!room))
-        return write_slowly(record);
-    record.thread = thread_id;
-    record.time_us = clock_quick_us(&state.clock) - state.start_us;
-    /* A short record leaves the first byte of the encoder's buffer alone. */
-    file_publish(&state.file, codec_encode(&state.codec, &record, (uint8_t *)room - 1).length);
-    __builtin_prefetch(room + 128, 1);
-    return record.time_us;
-}
-
-uint64_t log_write_alloc(struct cudaspy_alloc fields) {
-    return write_short((struct cudaspy_record){CUDASPY_ALLOC, .alloc = fields});
-}
-
-void log_write_free(struct cudaspy_free fields) {
-    write_short((struct cudaspy_record){CUDASPY_FREE, .free = fields});
-}
-
-void log_write_work(struct cudaspy_work fields) {
-    write_short((struct cudaspy_record){CUDASPY_WORK, .work = fields});
-}
+SHORT_WRITER(alloc, CUDASPY_ALLOC)
+SHORT_WRITER(free, CUDASPY_FREE)
+SHORT_WRITER(work, CUDASPY_WORK)
 
 const char *log_quoted_path(void) {
     return quoted_path[0] ? quoted_path : NULL;

@@ -13,10 +13,10 @@ void log_open(const struct cudaspy_process *process);
 /* Fills in the thread and the time. The record is safe from a kill once this returns. */
 void log_write(struct cudaspy_record *record);
 
-/* The same, quickly, for the records that come at every event. The first returns its time. */
+/* The same, quickly, for the records that come at every event. Each returns its time. */
 uint64_t log_write_alloc(struct cudaspy_alloc fields);
-void log_write_free(struct cudaspy_free fields);
-void log_write_work(struct cudaspy_work fields);
+uint64_t log_write_free(struct cudaspy_free fields);
+uint64_t log_write_work(struct cudaspy_work fields);
 
 /* The records' clock. Needs no lock. */
 uint64_t log_now_us(void);

@@ -6,6 +6,8 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "system/hot.h"
+
 struct lock {
     _Alignas(64) atomic_bool taken;
 };
@@ -19,12 +21,12 @@ void lock_wait(struct lock *lock);
 static inline void lock_take(struct lock *lock) {
     if (atomic_exchange_explicit(&lock->taken, true, memory_order_acquire))
         lock_wait(lock);
-    if (__tsan_acquire)
+    if (UNLIKELY(__tsan_acquire))
         __tsan_acquire(lock);
 }
 
 static inline void lock_release(struct lock *lock) {
-    if (__tsan_release)
+    if (UNLIKELY(__tsan_release))
         __tsan_release(lock);
     atomic_store_explicit(&lock->taken, false, memory_order_release);
 }
