@@ -27,6 +27,11 @@ static void log_launches(void) {
         log_write_work((struct cudaspy_work){CUDASPY_WORK_LAUNCHED, count / CUDASPY_LAUNCHES_A_CYCLE});
 }
 
+void blocks_log_launches(void) {
+    if (atomic_load_explicit(&launches, memory_order_relaxed) >= CUDASPY_LAUNCHES_A_CYCLE)
+        log_launches();
+}
+
 static struct level *level_of(const struct block *block) {
     bool tensor = block->kind == CUDASPY_KIND_TENSOR;
     return tensor || cudaspy_kind_on_device(block->kind) ? &state.levels[block->device][tensor] : NULL;

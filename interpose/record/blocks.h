@@ -35,6 +35,9 @@ void blocks_remove_context(const struct origin *origin, const void *context);
 /* A kernel was launched: the next allocation starts a new cycle. Lock-free, except twice after a failure. */
 void blocks_note_launch(void);
 
+/* At exit, with the lock held: a load that was followed by work is no leak. */
+void blocks_log_launches(void);
+
 /* Call before logging a failure. The next launch, and a sustained run of them, are then logged at once, as the program
  * may allocate no more. */
 void blocks_watch_launches(void);

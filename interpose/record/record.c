@@ -80,6 +80,7 @@ void record_exit(int status) {
     struct shield shield;
     shield_raise(&shield);
     record_lock();
+    blocks_log_launches();
     identity_write_settings();
     log_mark_exit(status);
     record_unlock();

@@ -10,7 +10,7 @@ static void unpack_tarball(void) {
 static void assert_explains(const char *program) {
     const char *text = shell("%s run -- $PROGRAMS/shortages leak", program).err;
     assert_contains(text, "Out of memory: a leak");
-    assert_contains(text, "make_plan (shortages.c:");
+    assert_contains(text, "make_plan (steps.h:");
 }
 
 TEST(the_tarball_prefers_its_own_libraries, PACKAGED) {

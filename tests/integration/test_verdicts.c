@@ -16,15 +16,24 @@ static const struct scenario scenarios[] = {
     {"shortages retry_then_leak", "leak", "make_plan"},
     {"neighbours leak_beside_small_neighbour", "leak", "make_plan"},
     {"shortages one_way_load", "working-set-too-large", "load_layer", "needs a card of at least"},
-    {"shortages plateau_then_long_prompt", "working-set-too-large"},
-    {"shortages sawtooth", "working-set-too-large"},
-    {"shortages load_then_kernels_then_cache", "working-set-too-large"},
-    {"shortages sawtooth_with_one_long_step", "working-set-too-large"},
-    {"shortages leak_with_one_late_free", "leak", "leak_with_one_late_free"},
-    {"shortages leak_after_two_clean_rounds", "leak", "leak_after_two_clean_rounds", "inferred"},
-    {"shortages leak_that_reads_free_memory", "leak", "make_plan"},
-    {"shortages fills_while_another_thread_works", "leak", "make_plan", "a load that does not fit instead"},
+    {"piles plateau_then_long_prompt", "working-set-too-large", NULL, "should have been freed, it is a leak"},
+    {"piles sawtooth", "working-set-too-large"},
+    {"piles load_then_kernels_then_cache", "working-set-too-large"},
+    {"piles sawtooth_with_one_long_step", "working-set-too-large"},
+    {"piles leak_with_one_late_free", "leak", "leak_with_one_late_free"},
+    {"piles leak_after_two_clean_rounds", "leak", "leak_after_two_clean_rounds", "inferred"},
+    {"piles leak_that_reads_free_memory", "leak", "make_plan"},
+    {"piles fills_while_another_thread_works", "leak", "make_plan", "a load that does not fit instead"},
     {"shortages checks_once", "working-set-too-large", "checks_once", "if it was a retry"},
+    {"piles leak_that_ignores_errors", "leak", "leak_that_ignores_errors", "[leak, measured]"},
+    {"piles leak_with_one_long_life", "leak", "leak_with_one_long_life", "[leak, measured]"},
+    {"piles leak_of_three", "leak", "make_plan", "[leak, inferred]"},
+    {"piles leak_by_one_caller", "leak", "image", "Most were for sharpen (piles.c:"},
+    {"piles ring 12", "working-set-too-large"},
+    {"piles ring 500", "working-set-too-large"},
+    {"piles backlog", "leak", "backlog", "faster than its blocks are freed"},
+    {"piles recursion", "leak", "descend", "[leak, inferred]"},
+    {"piles staged_fill_then_cache", "leak", "make_plan", "[leak, inferred]"},
     {"shortages leak_contexts", "leak", "leak_contexts", "contexts on this GPU"},
     {"shortages ignored_probe_then_shortage", "working-set-too-large", "solve"},
     {"shortages fills_the_card_and_works", "recovered", NULL, "carried on without it"},
@@ -187,8 +196,20 @@ TEST(managed_memory_is_not_surely_on_the_card, SIMULATED) {
     assert_contains(TEXT(verdict, "/summary"), "may be another process's");
 }
 
+TEST(a_load_that_is_then_put_to_work_is_no_leak, SIMULATED) {
+    must("$RECORD $PROGRAMS/piles staged_fill_then_work && $CUDASPY report --fail-on leak");
+}
+
+TEST(a_buffer_class_is_passed_over_for_its_user, SIMULATED) {
+    skip_under_sanitizers();
+    skip_under_emulation();
+    shell("$RECORD python3 $FIXTURES/arrays.py");
+    ck_assert_uint_eq(NUMBER(assert_verdict("leak", "step"), "/verdict/frame/line"),
+                      strtoull(must("grep -n 'the culprit' $FIXTURES/arrays.py"), NULL, 10));
+}
+
 TEST(waiting_is_not_advised_for_memory_that_is_taken_again, SIMULATED) {
-    shell("$RECORD $PROGRAMS/shortages fails_while_another_thread_works");
+    shell("$RECORD $PROGRAMS/piles fails_while_another_thread_works");
     assert_lacks(TEXT(assert_verdict("working-set-too-large", NULL), "/verdict/advice"), "=wait");
 }
 

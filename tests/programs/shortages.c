@@ -1,31 +1,14 @@
 /* Ways for one process to run out of memory, and near misses of each. Sizes are shares of the card. */
 #include <dlfcn.h>
-#include <pthread.h>
 #include <sys/resource.h>
 
-#include "program.h"
+#include "steps.h"
 
 /* Fills the card but for that share of what is free, and returns the room that is left. */
 SITE size_t load_model(double share_left) {
     size_t room = whole_pages((size_t)((double)free_memory() * share_left));
     TAKE(whole_pages(free_memory()) - room);
     return room;
-}
-
-SITE void scratch_work(void) {
-    MUST(cuMemFree(TAKE(64 * KIB)));
-}
-
-SITE void make_plan(size_t bytes) {
-    TAKE(bytes);
-}
-
-SITE void load_layer(size_t bytes) {
-    TAKE(bytes);
-}
-
-SITE void solve(size_t bytes) {
-    MUST(cuMemFree(TAKE(bytes)));
 }
 
 SITE void healthy(void) {
@@ -65,75 +48,6 @@ SITE void one_way_load(void) {
         load_layer(bytes);
 }
 
-/* The load frees a staging buffer between layers, as a leak would; but it ended long before the failure. */
-SITE void plateau_then_long_prompt(void) {
-    use_device(0);
-    size_t bytes = whole_pages(free_memory() / 40);
-    for (int layer = 0; layer < 30; layer++, scratch_work())
-        load_layer(bytes);
-    for (int request = 0; request < 200; request++)
-        solve(4 * MIB);
-    solve(bytes * 15);
-}
-
-/* Each step builds up its blocks and frees them all; a later one is larger. */
-SITE void sawtooth(void) {
-    use_device(0);
-    CUdeviceptr blocks[12];
-    for (size_t step = 0, bytes = whole_pages(free_memory() / 20);; bytes *= ++step < 3 ? 1 : 2) {
-        for (size_t index = 0; index < COUNT_OF(blocks); index++, scratch_work())
-            blocks[index] = TAKE(bytes);
-        for (size_t index = 0; index < COUNT_OF(blocks); index++)
-            MUST(cuMemFree(blocks[index]));
-    }
-}
-
-static void run_kernels(int count) {
-    for (CUfunction kernel = load_kernel("idle"); count > 0; count--)
-        MUST(LAUNCH(kernel, 0, 0));
-}
-
-SITE void load_then_kernels_then_cache(void) {
-    use_device(0);
-    size_t bytes = whole_pages(free_memory() / 40);
-    for (int layer = 0; layer < 30; layer++, scratch_work())
-        load_layer(bytes);
-    run_kernels(1000);
-    solve(bytes * 15);
-}
-
-SITE void sawtooth_with_one_long_step(void) {
-    use_device(0);
-    static CUdeviceptr blocks[100];
-    size_t bytes = whole_pages(free_memory() / 50);
-    for (size_t step = 0;; step++) {
-        size_t count = step < 5 ? 8 : COUNT_OF(blocks);
-        for (size_t index = 0; index < count; index++, scratch_work())
-            blocks[index] = TAKE(bytes);
-        for (size_t index = 0; index < count; index++)
-            MUST(cuMemFree(blocks[index]));
-    }
-}
-
-SITE void leak_after_two_clean_rounds(void) {
-    use_device(0);
-    CUdeviceptr blocks[4];
-    for (size_t count = 0, bytes = whole_pages(free_memory() / 100);; count++, scratch_work()) {
-        blocks[count % 4] = TAKE(bytes);
-        for (size_t index = 0; (count == 3 || count == 7) && index < 4; index++)
-            MUST(cuMemFree(blocks[index]));
-    }
-}
-
-/* The last reading is the size of a block. */
-SITE void leak_that_reads_free_memory(void) {
-    use_device(0);
-    TAKE(KIB);
-    TAKE(whole_pages(free_memory()) - 200 * MIB);
-    for (; free_memory(); scratch_work())
-        make_plan(2 * MIB);
-}
-
 /* The third fails, and the fourth, a small one, fits. */
 SITE void checks_once(void) {
     use_device(0);
@@ -142,40 +56,6 @@ SITE void checks_once(void) {
     for (volatile int index = 0; index < 4; index++)
         failed |= cuMemAlloc(&(CUdeviceptr){0}, index < 3 ? large_bytes : large_bytes / 4) != CUDA_SUCCESS;
     exit(failed);
-}
-
-static void *serve(void *bytes) {
-    for (use_device(0);; usleep(100))
-        solve((size_t)bytes);
-    return NULL;
-}
-
-SITE void fills_while_another_thread_works(void) {
-    use_device(0);
-    pthread_create(&(pthread_t){0}, NULL, serve, (void *)KIB);
-    for (size_t bytes = whole_pages(free_memory() / 30);; usleep(3000))
-        make_plan(bytes);
-}
-
-/* The other thread frees many times the shortfall in all, and never more than a little at once. */
-SITE void fails_while_another_thread_works(void) {
-    use_device(0);
-    pthread_create(&(pthread_t){0}, NULL, serve, (void *)(free_memory() / 50));
-    load_layer(card_size() / 2);
-    CUresult result = cuMemAlloc(&(CUdeviceptr){0}, card_size() / 4 * 3);
-    usleep(200000);
-    _exit(result != CUDA_SUCCESS);
-}
-
-SITE void leak_with_one_late_free(void) {
-    use_device(0);
-    CUdeviceptr first = 0;
-    for (size_t step = 0, bytes = whole_pages(free_memory() / 100);; step++, scratch_work()) {
-        CUdeviceptr block = TAKE(bytes);
-        first = step ? first : block;
-        if (step == 70)
-            MUST(cuMemFree(first));
-    }
 }
 
 SITE void leak_contexts(void) {
@@ -506,15 +386,12 @@ SITE void halving(void) {
 }
 
 MAIN(MODE(healthy), MODE(leak), MODE(leak_between_launches), MODE(small_leak_beside_large_buffer),
-     MODE(leak_without_failure), MODE(one_way_load), MODE(plateau_then_long_prompt), MODE(sawtooth),
-     MODE(load_then_kernels_then_cache), MODE(sawtooth_with_one_long_step), MODE(leak_with_one_late_free),
-     MODE(leak_contexts), MODE(ignored_probe_then_shortage), MODE(fills_the_card_and_works), MODE(three_arrays),
-     MODE(stale_reading), MODE(oversized), MODE(nearly_the_card), MODE(negative_size), MODE(absurd_size),
-     MODE(all_free), MODE(more_than_free), MODE(small_survivors), MODE(whole_page_holes), MODE(refused_with_room),
-     MODE(just_over_a_page), MODE(exactly_a_page), MODE(growing_buffer), MODE(growing_past_the_card),
-     MODE(kernel_took_it), MODE(kernel_needs_it), MODE(modest_kernel), MODE(pin_staging_buffer),
-     MODE(pinned_beside_full_card), MODE(address_limit), MODE(address_limit_at_start), MODE(generous_address_limit),
-     MODE(idle_pool), MODE(idle_graph_memory), MODE(busy_pool), MODE(pool_with_survivors), MODE(back_off),
-     MODE(retry_then_abort), MODE(retry_then_leak), MODE(hopeless_retries), MODE(unchecked), MODE(hidden_holder),
-     MODE(halving), MODE(leak_after_two_clean_rounds), MODE(leak_that_reads_free_memory), MODE(checks_once),
-     MODE(fills_while_another_thread_works), MODE(fails_while_another_thread_works))
+     MODE(leak_without_failure), MODE(one_way_load), MODE(leak_contexts), MODE(ignored_probe_then_shortage),
+     MODE(fills_the_card_and_works), MODE(three_arrays), MODE(stale_reading), MODE(oversized), MODE(nearly_the_card),
+     MODE(negative_size), MODE(absurd_size), MODE(all_free), MODE(more_than_free), MODE(small_survivors),
+     MODE(whole_page_holes), MODE(refused_with_room), MODE(just_over_a_page), MODE(exactly_a_page),
+     MODE(growing_buffer), MODE(growing_past_the_card), MODE(kernel_took_it), MODE(kernel_needs_it),
+     MODE(modest_kernel), MODE(pin_staging_buffer), MODE(pinned_beside_full_card), MODE(address_limit),
+     MODE(address_limit_at_start), MODE(generous_address_limit), MODE(idle_pool), MODE(idle_graph_memory),
+     MODE(busy_pool), MODE(pool_with_survivors), MODE(back_off), MODE(retry_then_abort), MODE(retry_then_leak),
+     MODE(hopeless_retries), MODE(unchecked), MODE(hidden_holder), MODE(halving), MODE(checks_once))

@@ -53,8 +53,9 @@ struct shortage {
 #define RULE_DECLARATION(name, function, title) bool function(const struct shortage *shortage, struct finding *finding);
 RULES(RULE_DECLARATION, RULE_DECLARATION, RULE_DECLARATION)
 
-/* The leak rule for any moment that has its history. */
-bool leak_find(const struct moment *moment, struct finding *finding);
+/* The leak rule for any moment that has its history; the finding's process must be set. `moved_on` says that the
+ * program has just begun something new, as it would after a load. */
+bool leak_find(const struct moment *moment, bool moved_on, struct finding *finding);
 bool leak_is_sure(const struct moment *moment, const struct holding *holding);
 
 /* A framework's pool whose inside cannot be seen, if it holds a tenth of the card or more. */

@@ -126,6 +126,8 @@ static void note_circumstances(struct verdict *verdict) {
         text_add(&verdict->notes,
                  "that line then got a smaller block; if it was a retry, the error exit has another cause");
     }
+    if (process->ended == ENDED_EXIT && process->exit_status == 0 && !process->crash_result)
+        text_add(&verdict->notes, "the program still exited with 0; if it expects this refusal, nothing is wrong");
     if (process->crash_result && process->crash_ordinal > failure->ordinal)
         text_add(&verdict->lead.advice,
                  "check that call's result: it went unchecked, and a kernel then crashed (error %u)",
@@ -221,7 +223,7 @@ static void find_healthy(const struct model *model, struct verdict *verdict) {
         EACH_DEVICE (process, device) {
             struct finding leak = {"leak", "a leak that has not yet filled the card", .process = process};
             const struct holding *pool = opaque_pool(&device->peak);
-            if (leak_find(&device->end, &leak) && leak.measured && verdict->also.count < 3)
+            if (leak_find(&device->end, false, &leak) && leak.measured && verdict->also.count < 3)
                 ARRAY_ADD(verdict->also, leak);
             if (pool)
                 text_add(&verdict->notes,

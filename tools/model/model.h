@@ -19,6 +19,13 @@ struct usage {
     uint64_t allocated_bytes, live_bytes, live_blocks, peak_bytes;
 };
 
+/* How the number of a site's live blocks rose: the cycles of its first block, of its last two powers of two, and of its
+ * highest. */
+struct climb {
+    uint64_t most_blocks, frees_before;
+    uint32_t first_cycle, earlier_cycle, later_cycle, highest_cycle;
+};
+
 /* A line of the user's code, for one class of memory on one device. */
 struct site {
     const char *label;
@@ -27,18 +34,20 @@ struct site {
     enum owner owner;
     enum memory_class memory;
     unsigned device, stack, traits;
-    bool uses_pool, is_managed;
+    bool uses_pool, uses_handles, is_managed;
     unsigned series; /* its band in the timeline; 0 for "the rest" */
 
     /* The rest is the replay's. */
     struct usage usage;
-    uint64_t longest_life_cycles; /* among its blocks that were freed */
-    uint64_t growths;             /* times that a block was freed after a larger one had replaced it */
-    uint64_t drains, most_blocks; /* times that it built up several blocks and freed them all; the most since then */
-    uint64_t most_drained_blocks;
-    uint64_t own_cycles; /* allocations after a free by the same thread, or by a new thread */
+    uint32_t longest_lives[2];            /* in cycles, among its blocks that were freed */
+    uint64_t growths;                     /* times that a block was freed after a larger one had replaced it */
+    uint64_t drains, most_drained_blocks; /* times that it built up several blocks and freed them all */
+    struct climb climb;                   /* since it last held nothing */
+    uint64_t own_cycles;                  /* allocations by a thread that had itself freed something */
     uint64_t last_bytes, last_serial;
     uint32_t last_thread;
+    uint32_t refused_cycle; /* of its first failure since it last got memory, if site_is_refused */
+    uint64_t refused_serial;
 };
 
 struct origin {
@@ -72,6 +81,8 @@ struct holding {
     uint64_t kept_bytes, kept_blocks, kept_cycles, kept_free_cycles, kept_steps;
     unsigned busiest_stack; /* the one with the most blocks */
     bool still_rising;
+    bool is_backlog; /* its blocks are freed, but steadily more slowly than they are made */
+    bool stacks_repeat, was_refused;
     uint64_t newest_bytes, growths, drains, most_drained_blocks, own_cycles;
 };
 
@@ -279,6 +290,10 @@ uint64_t *sites_bytes_at_peak(const struct process *process);
 static inline bool site_is_shown(const struct site *site, const struct device *device) {
     return site->memory == TENSOR_MEMORY ||
            (site->memory == DEVICE_MEMORY && !(site->owner == OWNER_PYTORCH && device->has_tensors));
+}
+
+static inline bool site_is_refused(const struct site *site) {
+    return site->refused_serial > site->last_serial;
 }
 
 static inline bool holding_is_shown(const struct moment *moment, const struct holding *holding) {

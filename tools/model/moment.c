@@ -1,13 +1,8 @@
 #include "model/moment.h"
 
-/* A block counts as kept once it has lived this many times longer than any that its site has freed. */
-enum { OUTLIVES_FACTOR = 2, RISING_GAP_FACTOR = 4, RISING_SLACK_CYCLES = 8, ONE_OFF_FACTOR = 4, STRAY_FREE_FACTOR = 8 };
+#include "model/history.h"
 
 typedef __typeof__(((struct moment *)0)->blocks) block_list;
-
-struct stack_bytes {
-    uint64_t origin, bytes, blocks;
-};
 
 struct aged {
     uint64_t serial;
@@ -18,8 +13,7 @@ struct tally {
     uint64_t key; /* the site's number, plus 1 */
     struct holding holding;
     uint64_t top_stack_bytes;
-    struct stack_bytes busiest;
-    const struct block *first_kept, *last_kept;
+    struct history history;
 };
 
 static int by_first_member(const void *left, const void *right) {
@@ -57,36 +51,10 @@ static void count_block(struct table *tallies, struct table *stacks, const struc
         tally->top_stack_bytes = stack->bytes;
         holding->stack = origin->stack;
     }
-    if (++stack->blocks >= tally->busiest.blocks) {
-        tally->busiest = *stack;
+    if (++stack->blocks >= tally->history.busiest.blocks) {
+        tally->history.busiest = *stack;
         holding->busiest_stack = origin->stack;
     }
-}
-
-/* A stray free among many blocks that stay says nothing of how long they are meant to live. */
-static uint64_t usual_life_cycles(const struct holding *holding) {
-    return holding->site->usage.frees * STRAY_FREE_FACTOR < holding->blocks ? 0 : holding->site->longest_life_cycles;
-}
-
-/* Blocks must come oldest first. */
-static void trace_block(struct tally *tally, const struct table *stacks, const struct state *state,
-                        const struct block *block) {
-    struct holding *holding = &tally->holding;
-    holding->newest_bytes = block->bytes;
-    uint64_t longest_life = usual_life_cycles(holding);
-    if (longest_life > 0 && state->cycle - block->cycle <= OUTLIVES_FACTOR * longest_life)
-        return;
-    /* A one-off, made by the same line for another caller, is no part of what piles up. */
-    if (TABLE_FIND(stacks, struct stack_bytes, block->origin)->blocks * ONE_OFF_FACTOR < tally->busiest.blocks)
-        return;
-    const struct block *last = tally->last_kept;
-    holding->kept_bytes += block->bytes;
-    holding->kept_blocks++;
-    holding->kept_cycles += !last || last->cycle != block->cycle;
-    holding->kept_free_cycles += !last || last->free_cycle != block->free_cycle;
-    holding->kept_steps += !last || last->step != block->step;
-    tally->first_kept = last ? tally->first_kept : block;
-    tally->last_kept = block;
 }
 
 static void trace_blocks(struct table *tallies, const struct table *stacks, const struct state *state,
@@ -95,19 +63,12 @@ static void trace_blocks(struct table *tallies, const struct table *stacks, cons
     ARRAY_EACH (*blocks, block)
         ARRAY_ADD(ages, (struct aged){block->serial, block});
     ARRAY_SORT(ages, by_first_member);
-    ARRAY_EACH (ages, aged)
-        trace_block(tally_of(tallies, state, aged->block), stacks, state, aged->block);
+    ARRAY_EACH (ages, aged) {
+        struct tally *tally = tally_of(tallies, state, aged->block);
+        history_add(&tally->history, &tally->holding, state, aged->block,
+                    TABLE_FIND(stacks, struct stack_bytes, aged->block->origin));
+    }
     ARRAY_FREE(ages);
-}
-
-/* Whether the newest kept block is about as recent as the site's rhythm would have it. */
-static bool is_rising(const struct tally *tally, const struct state *state) {
-    const struct holding *holding = &tally->holding;
-    if (holding->kept_cycles < 2)
-        return false;
-    uint64_t gap = (tally->last_kept->cycle - tally->first_kept->cycle) / (holding->kept_cycles - 1);
-    return state->cycle - tally->last_kept->cycle <=
-           RISING_GAP_FACTOR * gap + RISING_SLACK_CYCLES + OUTLIVES_FACTOR * usual_life_cycles(holding);
 }
 
 static bool is_cache(const struct state *state, const struct block *block) {
@@ -189,12 +150,7 @@ static void find_holdings(struct moment *moment, struct state *state, enum momen
     if (depth >= MOMENT_HISTORY)
         trace_blocks(&tallies, &stacks, state, &blocks);
     TABLE_EACH (&tallies, struct tally, tally) {
-        tally->holding.still_rising = is_rising(tally, state);
-        tally->holding.frees = tally->holding.site->usage.frees;
-        tally->holding.drains = tally->holding.site->drains;
-        tally->holding.most_drained_blocks = tally->holding.site->most_drained_blocks;
-        tally->holding.own_cycles = tally->holding.site->own_cycles;
-        tally->holding.growths = tally->holding.site->growths;
+        history_finish(&tally->history, &tally->holding, state);
         ARRAY_ADD(moment->holdings, tally->holding);
     }
     ARRAY_SORT(moment->holdings, by_bytes);

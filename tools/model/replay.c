@@ -133,8 +133,8 @@ static inline void on_alloc(struct replay *replay, const struct change *change, 
         device->peak_time_us = change->time_us;
     struct recent *recent = recent_of(replay, change->thread);
     struct site *site = account->site;
-    site->own_cycles += (site->last_thread != change->thread) |
-                        (max_of(recent->free_revision, replay->folded_free_revision) >= site->last_serial);
+    site->own_cycles += max_of(recent->free_revision, replay->folded_free_revision) >
+                        (site->last_thread == change->thread ? site->last_serial : 0);
     site->last_thread = change->thread;
     state_add(&replay->state, change, absent_bytes);
     follow_series(replay, account, change->bytes);
@@ -216,6 +216,7 @@ static void on_failure(struct replay *replay, const struct cudaspy_record *recor
     unsigned number = failure_origin(process, failure)->device;
     const struct device_state *device = state_device(state, number);
     struct moment *moment = &failure->moment;
+    state_refuse(state, &process->sites.items[failure_origin(process, failure)->site]);
     *moment = moment_of_failure(replay, failure, number);
     failure->freed_by_others_bytes = 0;
     moment->free_is_measured = device->sampled && record->time_us - device->sample_us < RACE_US && !failure->folded;
@@ -311,7 +312,7 @@ static void on_other(struct replay *replay, const struct cudaspy_record *record)
         state->launched |= (record->work.flags & CUDASPY_WORK_LAUNCHED) != 0;
         state->freed |= (record->work.flags & CUDASPY_WORK_FREED) != 0;
         if (record->work.free_cycles || record->work.flags & CUDASPY_WORK_FREED)
-            replay->folded_free_revision = state->revision;
+            replay->folded_free_revision = state->revision + 1;
         break;
     case CUDASPY_PEAK:
         if (devices[record->peak.device]->peak_ordinal == replay->ordinal)

@@ -8,7 +8,7 @@ struct usage_of_frame {
     uint64_t key;
     const struct frame *first_caller;
     uint64_t first_bytes;
-    bool sizes_differ_by_caller;
+    bool has_several_callers, sizes_differ_by_caller;
     /* For code with no names: how many inner frames all its stacks share. */
     unsigned first_stack, shared_depth;
     bool diverges;
@@ -59,28 +59,47 @@ static void compare_unnamed(const struct process *process, struct usage_of_frame
     usage->diverges |= frame != NULL;
 }
 
+/* A constructor that only an allocator calls is a part of it. `walk` stands just past the frame. */
+static bool is_named_wrapper(const struct frame *frame, struct stack_walk walk) {
+    const struct frame *caller = frame->traits & TRAIT_CONSTRUCTOR ? best_frame(&walk) : frame;
+    return frame->traits & TRAIT_ALLOCATOR_NAME || (caller && caller->traits & TRAIT_ALLOCATOR_NAME);
+}
+
+/* The size of a Python function is not known, but a constructor that calls the driver itself is a buffer's. */
+static bool is_thin(const struct process *process, const struct origin *origin, const struct frame *frame) {
+    if (!frame->is_python || !(frame->traits & TRAIT_CONSTRUCTOR) || origin->memory == TENSOR_MEMORY)
+        return frame->traits & TRAIT_THIN;
+    struct stack_walk walk = stack_walk(process, origin->stack);
+    const struct frame *inner;
+    while ((inner = stack_next(&walk)) != frame && inner->role == ROLE_SYSTEM)
+        continue;
+    return inner == frame;
+}
+
 static void study(const struct process *process, const struct origin *origin, struct table *usages) {
     struct stack_walk walk = stack_walk(process, origin->stack);
     const struct frame *frame = best_frame(&walk);
-    if (!frame || !origin->has_size || (frame->function && !(frame->traits & TRAIT_THIN)))
+    if (!frame || !origin->has_size || (frame->function && !is_thin(process, origin, frame)))
         return;
     struct usage_of_frame *usage = TABLE_PUT(usages, struct usage_of_frame, frame_key(frame));
-    const struct frame *caller = stack_next(&walk);
     if (!frame->function)
         compare_unnamed(process, usage, origin->stack);
+    const struct frame *caller = frame->function ? best_frame(&walk) : stack_next(&walk);
     if (!usage->first_caller) {
         usage->first_caller = caller;
         usage->first_bytes = origin->first_bytes;
     }
-    usage->sizes_differ_by_caller |=
-        frame_key(caller) != frame_key(usage->first_caller) && origin->first_bytes != usage->first_bytes;
+    bool is_another = frame_key(caller) != frame_key(usage->first_caller);
+    usage->has_several_callers |= is_another;
+    usage->sizes_differ_by_caller |= is_another && origin->first_bytes != usage->first_bytes;
 }
 
 /* Named like an allocator, or small and doing the bidding of several callers. */
-static bool is_wrapper(const struct frame *frame, const struct table *usages) {
+static bool is_wrapper(const struct frame *frame, struct stack_walk walk, const struct table *usages) {
     const struct usage_of_frame *usage = TABLE_FIND(usages, struct usage_of_frame, frame_key(frame));
-    return frame->traits & TRAIT_ALLOCATOR_NAME ||
-           (frame->traits & TRAIT_THIN && usage && usage->sizes_differ_by_caller);
+    return is_named_wrapper(frame, walk) ||
+           (usage && (frame->traits & TRAIT_CONSTRUCTOR ? usage->has_several_callers
+                                                        : frame->traits & TRAIT_THIN && usage->sizes_differ_by_caller));
 }
 
 static const struct frame *naming_frame(const struct process *process, unsigned stack, const struct table *usages) {
@@ -97,7 +116,7 @@ static const struct frame *naming_frame(const struct process *process, unsigned 
         return first_own && first_own->role == frame->role ? first_own : frame;
     }
     for (const struct frame *caller;
-         frame && is_wrapper(frame, usages) && (caller = best_frame(&walk)) && caller->role <= frame->role;)
+         frame && is_wrapper(frame, walk, usages) && (caller = best_frame(&walk)) && caller->role <= frame->role;)
         frame = caller;
     return frame;
 }
@@ -154,6 +173,25 @@ static uint64_t site_key(const struct site *site) {
     return hash_mix(hash_mix(place, kind), (uintptr_t)site->owner_name) | 1;
 }
 
+static const struct frame *caller_of(const struct process *process, const struct site *site, unsigned stack) {
+    struct stack_walk walk = stack_walk(process, stack);
+    for (const struct frame *frame; (frame = best_frame(&walk)) != NULL;)
+        if (frame_key(frame) == frame_key(site->frame))
+            return best_frame(&walk);
+    return NULL;
+}
+
+const struct frame *sites_telling_caller(const struct process *process, const struct site *site, unsigned stack) {
+    const struct frame *caller = caller_of(process, site, stack);
+    if (!caller || caller->role != ROLE_USER)
+        return NULL;
+    ARRAY_EACH (process->origins, origin)
+        if (&process->sites.items[origin->site] == site && origin->has_size &&
+            frame_key(caller_of(process, site, origin->stack)) != frame_key(caller))
+            return caller;
+    return NULL;
+}
+
 void sites_name(struct process *process) {
     struct table usages = {0}, numbers = {0};
     ARRAY_EACH (process->origins, origin)
@@ -176,6 +214,7 @@ void sites_name(struct process *process) {
         }
         origin->site = known->number;
         process->sites.items[origin->site].traits |= site.traits;
+        process->sites.items[origin->site].uses_handles |= origin->kind == CUDASPY_KIND_VMM;
         process->sites.items[origin->site].uses_pool |=
             origin->kind == CUDASPY_KIND_POOL || origin->kind == CUDASPY_KIND_GRAPH;
     }

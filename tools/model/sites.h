@@ -8,4 +8,7 @@
 /* Once symbols are resolved. */
 void sites_name(struct process *process);
 
+/* The user's frame that called the site in this stack, if the site has other callers too; or NULL. */
+const struct frame *sites_telling_caller(const struct process *process, const struct site *site, unsigned stack);
+
 #endif

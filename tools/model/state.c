@@ -130,11 +130,15 @@ void state_remove(struct state *state, struct block *block, bool implied) {
     account->device_usage->live_bytes -= bytes;
     account->process_usage->live_bytes -= bytes;
     if (--site->usage.live_blocks == 0) {
-        site->drains += site->most_blocks >= DRAIN_BLOCKS_LEAST;
-        site->most_drained_blocks = max_of(site->most_drained_blocks, site->most_blocks);
-        site->most_blocks = 0;
+        site->drains += site->climb.most_blocks >= DRAIN_BLOCKS_LEAST;
+        site->most_drained_blocks = max_of(site->most_drained_blocks, site->climb.most_blocks);
+        site->climb.most_blocks = 0;
     }
-    site->longest_life_cycles = max_of(site->longest_life_cycles, state->cycle - block->cycle);
+    uint32_t life_cycles = state->cycle - block->cycle;
+    if (life_cycles > site->longest_lives[1]) {
+        site->longest_lives[1] = (uint32_t)min_of(life_cycles, site->longest_lives[0]);
+        site->longest_lives[0] = (uint32_t)max_of(life_cycles, site->longest_lives[0]);
+    }
     site->growths += (site->last_serial > block->serial) & (site->last_bytes > bytes);
     TABLE_REMOVE(&state->blocks, block);
     place(account, key, state->absences.count ? bytes - end_absence(state, account->now, key) : bytes, UINT64_MAX);
@@ -147,6 +151,28 @@ static __attribute__((cold, noinline)) struct block *replace(struct state *state
     uint64_t key = stale->key;
     state_remove(state, stale, true);
     return TABLE_PUT(&state->blocks, struct block, key);
+}
+
+static inline void climb(struct site *site, uint32_t cycle) {
+    struct climb *climb = &site->climb;
+    uint64_t blocks = ++climb->most_blocks;
+    climb->highest_cycle = cycle;
+    if (blocks == 1) {
+        climb->first_cycle = cycle;
+        climb->frees_before = site->usage.frees;
+    }
+    if ((blocks & (blocks - 1)) == 0) {
+        climb->earlier_cycle = climb->later_cycle;
+        climb->later_cycle = cycle;
+    }
+}
+
+void state_refuse(struct state *state, struct site *site) {
+    if (!site_is_refused(site)) {
+        site->refused_serial = site->last_serial + 1;
+        site->refused_cycle = state->cycle;
+    }
+    state->last_refused = site;
 }
 
 void state_add(struct state *state, const struct change *change, uint64_t absent_bytes) {
@@ -165,7 +191,8 @@ void state_add(struct state *state, const struct change *change, uint64_t absent
         TABLE_PUT(&state->absences, struct absence, key)->bytes = absent_bytes;
         account->now->absent_bytes += absent_bytes;
     }
-    site->most_blocks = max_of(site->most_blocks, ++site->usage.live_blocks);
+    if (++site->usage.live_blocks > site->climb.most_blocks)
+        climb(site, state->cycle);
     raise_level(&site->usage, bytes);
     raise_level(account->device_usage, bytes);
     raise_level(account->process_usage, bytes);

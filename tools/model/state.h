@@ -62,6 +62,7 @@ struct state {
     struct table blocks, absences, mappings;
     struct device_state *devices[DEVICES_MAX];
     struct recent recent[RECENT_THREADS];
+    const struct site *last_refused;
     uint64_t time_us, revision;
     /* A cycle starts at an allocation that follows a free or a launch; a free cycle only after a free; a step when a
      * tensor is made inside a neural network after one was made outside it. */
@@ -90,6 +91,7 @@ void state_add(struct state *state, const struct change *change, uint64_t absent
 /* `block` is in state->blocks. `implied` is for one that ended without a call to free it. */
 void state_remove(struct state *state, struct block *block, bool implied);
 
+void state_refuse(struct state *state, struct site *site);
 void state_sample(struct state *state, unsigned device, uint64_t free_bytes, uint64_t total_bytes);
 void state_pool(struct state *state, const struct cudaspy_pool *record);
 void state_call(struct state *state, const struct cudaspy_call *call);

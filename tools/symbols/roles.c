@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#include "symbols/names.h"
+
 /* A check of the result and a message, and not much more. */
 enum { THIN_FUNCTION_BYTES = 256 };
 
@@ -35,37 +37,6 @@ static const char framework_functions[] = "std:: __gnu_cxx:: thrust:: cub:: cuda
                                           "__cudaLaunchKernel";
 static const char framework_headers[] = "/usr/include/ /include/c++/ /include/cccl/ /include/thrust/ /include/cub/ "
                                         "/cuda_runtime.h /include/crt/ .cudafe1.stub.c";
-
-static const char allocator_words[] = "alloc allocate allocator malloc calloc xmalloc xalloc dalloc dmalloc mallocator";
-/* These say "allocate" only beside a word for memory. */
-static const char vague_verbs[] = "new get take grab make create reserve";
-static const char memory_words[] = "device dev gpu mem memory buffer buf bytes";
-static const char filler_words[] =
-    "device dev gpu cuda cu d x my mem memory buffer buf bytes byte raw checked check safe must try or die exit abort "
-    "throw "
-    "fail and zero zeroed async managed pinned host aligned impl internal wrapper helper on do with retry n util utils";
-
-/* Whether the name, split at underscores and capitals, says "allocate" and nothing about what for. */
-static bool names_an_allocator(const char *function) {
-    const char *end = function + strcspn(function, "<("), *start = end;
-    while (start > function && start[-1] != ':')
-        start--;
-    bool allocates = false, has_verb = false, has_memory = false;
-    for (const char *word = start, *after; word < end; word = after + (*after == '_')) {
-        for (after = word + (*word != '_');
-             after < end && *after != '_' && !(isupper((unsigned char)*after) && islower((unsigned char)after[-1]));)
-            after++;
-        size_t length = (size_t)(after - word);
-        bool is_allocator = word_among(word, length, allocator_words);
-        bool is_verb = word_among(word, length, vague_verbs);
-        has_verb |= is_verb;
-        has_memory |= word_among(word, length, memory_words);
-        if (length > 0 && !is_allocator && !is_verb && !word_among(word, length, filler_words))
-            return false;
-        allocates |= is_allocator;
-    }
-    return allocates || (has_verb && has_memory);
-}
 
 static void assign_python(struct frame *frame) {
     const char *file = frame->file, *function = frame->function;
@@ -126,8 +97,10 @@ void roles_assign(struct frame *frame, uint64_t function_bytes, bool inlined) {
         assign_python(frame);
     else
         assign_native(frame);
-    if (frame->function && names_an_allocator(frame->function))
+    if (frame->function && name_is_allocator(frame->function))
         frame->traits |= TRAIT_ALLOCATOR_NAME;
+    if (frame->function && name_is_constructor(frame->function))
+        frame->traits |= TRAIT_CONSTRUCTOR;
     if (inlined || (function_bytes > 0 && function_bytes <= THIN_FUNCTION_BYTES))
         frame->traits |= TRAIT_THIN;
 }

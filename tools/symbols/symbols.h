@@ -21,6 +21,7 @@ enum frame_trait {
     TRAIT_LOADING = 32, /* building or moving a model */
     TRAIT_CUDA_RUNTIME = 64,
     TRAIT_LAUNCH_STUB = 128, /* its caller has the kernel's name, and is nvcc's too */
+    TRAIT_CONSTRUCTOR = 256,
 };
 
 struct module;
@@ -32,7 +33,8 @@ struct frame {
     uint64_t offset;
     bool is_python;
     /* Set by roles_assign. */
-    uint8_t role, owner, traits;
+    uint8_t role, owner;
+    uint16_t traits;
     const char *owner_name;
 };
 

@@ -16,6 +16,11 @@ static void cite_log(const struct shortage *shortage, const struct holder *holde
     finding->process = process;
     finding_blame(finding, largest);
     text_add(&finding->evidence, "its own log shows %s holding %s", largest->site->label, SIZE_TEXT(largest->bytes));
+    struct finding leak = {.process = process};
+    if (leak_find(witness, false, &leak) && leak.measured && leak.site == largest->site) {
+        finding->summary = text_format("%s It leaks: %s", finding->summary, leak.summary);
+        finding->advice = leak.advice;
+    }
 }
 
 static void describe_holder(const struct shortage *shortage, const struct row *row, size_t count,

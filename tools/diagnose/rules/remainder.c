@@ -1,6 +1,8 @@
 /* No avoidable cause covers the shortfall. */
 #include "diagnose/rule.h"
 
+enum { PILE_CYCLES_LEAST = 3 };
+
 bool rule_unexplained(const struct shortage *shortage, struct finding *finding) {
     const struct moment *moment = shortage->moment;
     int64_t gap_bytes = shortage->ledger->bytes_of[ROW_UNATTRIBUTED];
@@ -51,7 +53,11 @@ bool rule_working_set(const struct shortage *shortage, struct finding *finding) 
     uint64_t guessed_bytes =
         (uint64_t)(shortage->ledger->bytes_of[ROW_MANAGED] + shortage->ledger->bytes_of[ROW_IN_FLIGHT]);
     bool rests_on_a_guess = !shortage->ledger->own_is_measured && guessed_bytes >= shortage->short_bytes;
-    finding->measured = !pool && !rests_on_a_guess;
+    /* It stopped rising before the failure, as a load does, and as a leak in an earlier phase does. */
+    bool piled_up = largest && largest->kept_free_cycles >= PILE_CYCLES_LEAST && !largest->drains &&
+                    largest->kept_bytes >= shortage->short_bytes &&
+                    !(largest->site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD | TRAIT_LOADING));
+    finding->measured = !pool && !rests_on_a_guess && !piled_up;
     finding->summary = text_format(
         "The process held %s and asked for %s more, so it needs a card of at least %s%s.", SIZE_TEXT(held_bytes),
         SIZE_TEXT(shortage->failure->bytes ? shortage->failure->bytes : shortage->needed_bytes),
@@ -73,8 +79,12 @@ bool rule_working_set(const struct shortage *shortage, struct finding *finding) 
     else if (pool)
         finding->summary =
             text_format("%s How much of %s's pool is idle cannot be seen.", finding->summary, pool->site->owner_name);
-    else if (largest && largest->site == shortage->site && largest->blocks >= 8 && !largest->frees &&
-             largest->site->memory == DEVICE_MEMORY)
+    else if (piled_up)
+        finding->summary =
+            text_format("%s If the %s that %s kept should have been freed, it is a leak.", finding->summary,
+                        text_count(largest->kept_blocks, "block"), largest->site->label);
+    else if (largest && largest->site == shortage->site && largest->blocks >= 8 && largest->kept_cycles <= 2 &&
+             !largest->frees && largest->site->memory == DEVICE_MEMORY)
         finding->summary = text_format(
             "%s Its %s came with no work between them, like a load; if they should have been freed, it is a leak.",
             finding->summary, text_count(largest->blocks, "block"));

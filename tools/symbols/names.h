@@ -1,0 +1,15 @@
+/* What a function's name says about it. Names are demangled, and have no parameters. */
+#ifndef SYMBOLS_NAMES_H
+#define SYMBOLS_NAMES_H
+
+#include <stdbool.h>
+
+/* It says "allocate" and nothing about what for: `checked_malloc`, `zeros`, `DeviceBuffer<float>::resize`. */
+bool name_is_allocator(const char *function);
+
+bool name_is_constructor(const char *function);
+
+/* It says that it loads or sets something up, which keeps many blocks on purpose. */
+bool name_is_loader(const char *function);
+
+#endif
