@@ -106,7 +106,7 @@ for purpose; do
         ;;
     aarch64)
         need_packages g++-aarch64-linux-gnu qemu-user-static
-        need_aarch64_root uthash-dev libdw-dev libjson-c-dev zlib1g-dev check libstdc++6
+        need_aarch64_root uthash-dev libdw-dev libjson-c-dev zlib1g-dev check libstdc++6 python3
         ;;
     headers) for version in 12 13; do need_conda "headers/$version" "cuda-cudart-dev_linux-64=$version"; done ;;
     *) echo "setup: $purpose is not one of: build test lint extras pythons dist aarch64 headers" >&2 && exit 2 ;;

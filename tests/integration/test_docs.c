@@ -41,7 +41,6 @@ TEST(the_first_diagnosis_works_as_written, SIMULATED) {
 /* The first block, `make demo` and `make test`, is what .ci/run runs. */
 TEST(the_readmes_commands_work_as_written, SIMULATED) {
     skip_under_sanitizers();
-    skip_under_emulation();
     must("mkdir bin && ln -s $CUDASPY bin/cudaspy && ln -s $(command -v python3) bin/python && cp $PROGRAMS/shortages "
          ". && "
          "printf '#!/bin/sh\\nexec ./shortages leak\\n' >app && chmod +x app");

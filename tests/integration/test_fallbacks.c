@@ -64,8 +64,10 @@ static const struct {
 TEST_EACH(what_is_not_rescued_gets_the_original_error_and_a_reason, EITHER, refusals) {
     if (on_real_gpu && refusals[_i].where == SIMULATED)
         skip("only the simulated driver can show this");
-    if (strstr(refusals[_i].mode, " 30T"))
+    if (strstr(refusals[_i].mode, " 30T")) {
         skip_under_sanitizers();
+        skip_under_emulation();
+    }
     ck_assert_str_eq(must("%s " SHRINK " %s", refusals[_i].settings, refusals[_i].mode), "2\n");
     json_object *value = report("");
     assert_contains(TEXT(value, "/failures/0/rescue/refusal"), refusals[_i].reason);

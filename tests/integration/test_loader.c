@@ -140,6 +140,7 @@ TEST_EACH(each_caller_gets_the_runtime_that_it_was_linked_with, SIMULATED, runti
 }
 
 TEST(the_real_runtime_with_no_gpu_has_its_failure_logged, SIMULATED) {
+    skip_under_emulation();
     const char *runtime =
         shell("ls $CUDA_INCLUDE/../lib*/libcudart.so.* $CUDA_INCLUDE/../lib/*/libcudart.so.* | head -1 | tr -d '\\n'")
             .out;
@@ -158,6 +159,7 @@ TEST(the_real_runtime_with_no_gpu_has_its_failure_logged, SIMULATED) {
 }
 
 TEST(ordinary_programs_behave_as_without_it, SIMULATED) {
+    skip_under_emulation();
     skip_under_sanitizers();
     write_file("Makefile", "all: a b c\n\t@./a\na b c:\n\t@echo 'int main(void) { return 0; }' | cc -x c -o $@ -\n");
     write_file("script", "bash -c 'trap \"echo bus\" BUS; kill -BUS $$; exit 3'; echo $?\npython3 -c 'import ctypes, "

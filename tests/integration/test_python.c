@@ -3,12 +3,12 @@
 
 static const char *const versions[] = {"3.10", "3.11", "3.12", "3.13", "3.14"};
 
-/* `make pythons` fetches them into build/pythons. */
+/* `make pythons` fetches them into build/pythons. One for another processor cannot load the driver. */
 static const char *interpreter(const char *version) {
-    const char *path =
-        shell("for p in $SOURCE/build/pythons/%s/bin/python python%s; do $p -c '' && printf %%s $p && break; done",
-              version, version)
-            .out;
+    const char *path = shell("for p in $SOURCE/build/pythons/%s/bin/python python%s; do $p -c 'import ctypes; "
+                             "ctypes.CDLL(\"libcuda.so.1\")' && printf %%s $p && break; done",
+                             version, version)
+                           .out;
     if (!*path)
         skip(text_format("Python %s is not installed", version));
     return path;

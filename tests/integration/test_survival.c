@@ -100,6 +100,7 @@ TEST_EACH(awkward_programs_are_unharmed_and_recorded, SIMULATED, traps) {
 }
 
 TEST(a_small_thread_stack_is_enough_to_start_fold_and_fail, SIMULATED) {
+    skip_under_emulation();
     skip_under_sanitizers();
     must("CUDASPY_LOG_MAX=1M $RECORD $PROGRAMS/traps small_stack && $RECORD CUDASPY_DIR=other $PROGRAMS/traps "
          "starts_no_thread");

@@ -32,6 +32,8 @@ static const struct scenario scenarios[] = {
     {"piles ring 12", "working-set-too-large"},
     {"piles ring 500", "working-set-too-large"},
     {"piles backlog", "leak", "backlog", "faster than its blocks are freed"},
+    {"piles load_weights", "leak", "make_plan", "[leak, inferred]"},
+    {"piles download_results", "leak", "make_plan", "[leak, measured]"},
     {"piles recursion", "leak", "descend", "[leak, inferred]"},
     {"piles staged_fill_then_cache", "leak", "make_plan", "[leak, inferred]"},
     {"shortages leak_contexts", "leak", "leak_contexts", "contexts on this GPU"},
@@ -39,6 +41,9 @@ static const struct scenario scenarios[] = {
     {"shortages fills_the_card_and_works", "recovered", NULL, "carried on without it"},
     {"shortages three_arrays", "working-set-too-large", "three_arrays", "free that first"},
     {"shortages stale_reading", "asked-for-all-free", "solve"},
+    {"shortages all_free_after_a_small_block", "asked-for-all-free", "solve"},
+    {"shortages too_small_a_margin", "working-set-too-large", "load_layer", "no card will do"},
+    {"shortages three_growing_arrays", "realloc-peak", "three_growing_arrays", "inferred"},
     {"shortages oversized", "oversized-request", "solve"},
     {"shortages nearly_the_card", "working-set-too-large", "solve"},
     {"shortages negative_size", "bogus-size", "solve", "-1794967296"},
@@ -111,6 +116,8 @@ TEST_EACH(each_program_gets_its_verdict, EITHER, scenarios) {
 
 TEST_EACH(limits_outside_the_card_are_told_from_the_card, EITHER, limited_scenarios) {
     skip_under_sanitizers();
+    if (strstr(limited_scenarios[_i].command, "address_limit"))
+        skip_under_emulation();
     check_on_cards(&limited_scenarios[_i], "4G 80G");
 }
 
@@ -127,6 +134,7 @@ static const struct {
     {"16G,16G", {"shortages leak", "leak"}},
     {"16G,16G", {"shortages one_way_load", "working-set-too-large"}},
     {"4G,24G", {"shortages one_way_load", "wrong-device", NULL, "smaller GPU 0"}},
+    {"4G,24G", {"shortages oversized", "oversized-request", "solve", "on GPU 1, which stood idle"}},
     {"16G,16G", {"neighbours strays 3 1", "stray-contexts", NULL, "on other GPUs"}},
 };
 
@@ -202,7 +210,6 @@ TEST(a_load_that_is_then_put_to_work_is_no_leak, SIMULATED) {
 
 TEST(a_buffer_class_is_passed_over_for_its_user, SIMULATED) {
     skip_under_sanitizers();
-    skip_under_emulation();
     shell("$RECORD python3 $FIXTURES/arrays.py");
     ck_assert_uint_eq(NUMBER(assert_verdict("leak", "step"), "/verdict/frame/line"),
                       strtoull(must("grep -n 'the culprit' $FIXTURES/arrays.py"), NULL, 10));

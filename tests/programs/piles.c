@@ -176,6 +176,18 @@ SITE void staged_fill_then_cache(void) {
     solve(bytes * 15);
 }
 
+SITE void load_weights(void) {
+    use_device(0);
+    for (size_t bytes = free_memory() / 40;; scratch_work())
+        make_plan(bytes);
+}
+
+SITE void download_results(void) {
+    use_device(0);
+    for (size_t bytes = free_memory() / 40;; scratch_work())
+        make_plan(bytes);
+}
+
 SITE CUdeviceptr image(size_t bytes) {
     return TAKE(bytes);
 }
@@ -194,4 +206,5 @@ MAIN(MODE(plateau_then_long_prompt), MODE(sawtooth), MODE(load_then_kernels_then
      MODE(sawtooth_with_one_long_step), MODE(leak_after_two_clean_rounds), MODE(leak_that_reads_free_memory),
      MODE(fills_while_another_thread_works), MODE(fails_while_another_thread_works), MODE(leak_with_one_late_free),
      MODE(leak_that_ignores_errors), MODE(leak_with_one_long_life), MODE(leak_of_three), MODE(ring), MODE(backlog),
-     MODE(recursion), MODE(staged_fill_then_work), MODE(staged_fill_then_cache), MODE(leak_by_one_caller))
+     MODE(recursion), MODE(load_weights), MODE(download_results), MODE(staged_fill_then_work),
+     MODE(staged_fill_then_cache), MODE(leak_by_one_caller))

@@ -99,6 +99,29 @@ SITE void stale_reading(void) {
     solve(bytes);
 }
 
+SITE void too_small_a_margin(void) {
+    use_device(0);
+    load_layer(free_memory() - 64 * MIB);
+    solve(128 * MIB);
+}
+
+SITE void all_free_after_a_small_block(void) {
+    use_device(0);
+    size_t bytes = free_memory();
+    load_layer(4 * KIB);
+    solve(bytes - 1000);
+}
+
+SITE void three_growing_arrays(void) {
+    use_device(0);
+    CUdeviceptr arrays[3] = {0};
+    for (size_t turn = 0, unit = whole_pages(free_memory() / 39);; turn++) {
+        CUdeviceptr larger = TAKE(unit * (turn / 3 + 1) + (turn / 3 == 9) * unit / 8);
+        MUST(cuMemFree(arrays[turn % 3]));
+        arrays[turn % 3] = larger;
+    }
+}
+
 SITE void oversized(void) {
     use_device(0);
     solve(card_size() * 5 / 2);
@@ -387,7 +410,8 @@ SITE void halving(void) {
 
 MAIN(MODE(healthy), MODE(leak), MODE(leak_between_launches), MODE(small_leak_beside_large_buffer),
      MODE(leak_without_failure), MODE(one_way_load), MODE(leak_contexts), MODE(ignored_probe_then_shortage),
-     MODE(fills_the_card_and_works), MODE(three_arrays), MODE(stale_reading), MODE(oversized), MODE(nearly_the_card),
+     MODE(fills_the_card_and_works), MODE(three_arrays), MODE(stale_reading), MODE(too_small_a_margin),
+     MODE(all_free_after_a_small_block), MODE(three_growing_arrays), MODE(oversized), MODE(nearly_the_card),
      MODE(negative_size), MODE(absurd_size), MODE(all_free), MODE(more_than_free), MODE(small_survivors),
      MODE(whole_page_holes), MODE(refused_with_room), MODE(just_over_a_page), MODE(exactly_a_page),
      MODE(growing_buffer), MODE(growing_past_the_card), MODE(kernel_took_it), MODE(kernel_needs_it),

@@ -240,6 +240,7 @@ SITE void meddles(void) {
     start();
     churn(10000);
     setenv("LOG", log_path(), 1);
+    unsetenv("LD_PRELOAD");
     EXPECT(system(mode_arguments[0]) == 0);
     churn(100000);
     puts("done");

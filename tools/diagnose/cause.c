@@ -53,8 +53,8 @@ static void measure(struct shortage *shortage) {
         free_bytes = excess(free_bytes, reserve_bytes(shortage));
     shortage->short_bytes = excess(shortage->needed_bytes, largest_block_bytes(free_bytes));
     const struct holding *own = moment_holding(moment, shortage->site);
-    bool loading = own && own->blocks >= LOADING_BLOCKS_LEAST;
-    shortage->enough_bytes = max_of(shortage->short_bytes, loading ? min_of(moment->total_bytes / 50, own->bytes) : 0);
+    shortage->loaded_bytes = own && own->blocks >= LOADING_BLOCKS_LEAST ? own->bytes : 0;
+    shortage->enough_bytes = max_of(shortage->short_bytes, min_of(moment->total_bytes / 50, shortage->loaded_bytes));
 }
 
 static bool apply(const struct rule *rule, const struct shortage *shortage, struct finding *finding) {
@@ -81,6 +81,16 @@ static bool explains_neighbours(const struct finding *finding, const struct shor
            finding->avoidable_bytes >= (uint64_t)shortage->ledger->bytes_of[ROW_OTHER_PROCESS] / 2;
 }
 
+/* In the middle of a load, how much more it would have asked for is not known. */
+static void doubt_if_small(struct finding *finding, const struct shortage *shortage) {
+    if (finding->avoidable_bytes >= shortage->loaded_bytes / 8 || !finding->measured ||
+        strcmp(finding->name, "leak") == 0)
+        return;
+    finding->measured = false;
+    finding->summary = text_format("%s If %s had much more to allocate, the job is too large instead.",
+                                   finding->summary, site_place(shortage->site));
+}
+
 static bool covers(const struct finding *finding, const struct shortage *shortage) {
     /* A leak is never a sliver: it will grow. */
     return finding->avoidable_bytes >=
@@ -90,6 +100,7 @@ static bool covers(const struct finding *finding, const struct shortage *shortag
 /* Those that cover the shortfall go into verdict->also, largest first; the others are only noted. */
 static void find_causes(const struct shortage *shortage, struct verdict *verdict) {
     bool neighbours_explained = false;
+    uint64_t minor_bytes = 0;
     struct finding finding;
     for (const struct rule *rule = rules; shortage->short_bytes && rule < rules + COUNT_OF(rules); rule++) {
         if (rule->tier != CAUSE || (neighbours_explained && rule->applies == rule_other_process) ||
@@ -97,16 +108,24 @@ static void find_causes(const struct shortage *shortage, struct verdict *verdict
             continue;
         if (!covers(&finding, shortage)) {
             if (finding.avoidable_bytes >= shortage->moment->total_bytes / 100 ||
-                (rule->applies == rule_leak && finding.measured))
+                (rule->applies == rule_leak && finding.measured)) {
                 text_add(&verdict->notes, "too small to be the cause, but avoidable: %s", finding.summary);
+                /* The others may count the same bytes again. */
+                minor_bytes += text_starts_any(finding.name, "other-process leak rounding-waste kernel-local-memory")
+                                   ? finding.avoidable_bytes
+                                   : 0;
+            }
             continue;
         }
+        doubt_if_small(&finding, shortage);
         neighbours_explained |= explains_neighbours(&finding, shortage);
         struct finding *at = ARRAY_PUSH(verdict->also, finding);
         for (; at > verdict->also.items && at[-1].avoidable_bytes < finding.avoidable_bytes; at--)
             at[0] = at[-1];
         *at = finding;
     }
+    if (verdict->also.count == 0 && minor_bytes > shortage->enough_bytes)
+        text_add(&verdict->notes, "together, those would cover the shortfall");
 }
 
 static bool shrink_could_build(const struct shortage *shortage) {

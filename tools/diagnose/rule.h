@@ -19,6 +19,7 @@ struct shortage {
     /* What a cause must amount to. More than the shortfall in the middle of a load, where a sliver would only move
      * the failure a few blocks on. */
     uint64_t enough_bytes;
+    uint64_t loaded_bytes; /* what that load holds so far, or 0 */
 };
 
 /* name, function, title. A DECISIVE rule settles the matter; the first that applies wins. Otherwise each CAUSE that
@@ -57,6 +58,9 @@ RULES(RULE_DECLARATION, RULE_DECLARATION, RULE_DECLARATION)
  * program has just begun something new, as it would after a load. */
 bool leak_find(const struct moment *moment, bool moved_on, struct finding *finding);
 bool leak_is_sure(const struct moment *moment, const struct holding *holding);
+
+/* For a shortage that one other GPU could not cure by itself. */
+void advise_on_idle_card(const struct shortage *shortage, struct finding *finding);
 
 /* A framework's pool whose inside cannot be seen, if it holds a tenth of the card or more. */
 const struct holding *opaque_pool(const struct moment *moment);

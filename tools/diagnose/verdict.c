@@ -126,7 +126,12 @@ static void note_circumstances(struct verdict *verdict) {
         text_add(&verdict->notes,
                  "that line then got a smaller block; if it was a retry, the error exit has another cause");
     }
-    if (process->ended == ENDED_EXIT && process->exit_status == 0 && !process->crash_result)
+    verdict->lead.measured &= !failure->granted_elsewhere;
+    if (failure->granted_elsewhere)
+        text_add(
+            &verdict->notes,
+            "another thread then got that size, and the program exited with 0; if that was a retry, nothing is wrong");
+    else if (process->ended == ENDED_EXIT && process->exit_status == 0 && !process->crash_result)
         text_add(&verdict->notes, "the program still exited with 0; if it expects this refusal, nothing is wrong");
     if (process->crash_result && process->crash_ordinal > failure->ordinal)
         text_add(&verdict->lead.advice,

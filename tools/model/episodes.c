@@ -25,6 +25,8 @@ struct success {
     uint64_t key, ordinal;
 };
 
+enum { ANY_THREAD = 0 };
+
 static uint64_t pair_key(uint32_t thread, uint64_t number) {
     return (uint64_t)thread << 32 | number;
 }
@@ -80,6 +82,7 @@ void episodes_failed(struct episodes *episodes, const struct cudaspy_record *rec
     thread->work_since_failure = 0;
     thread->snapshot = NULL;
     TABLE_PUT(&episodes->sizes, struct success, size_key(record->thread, retry_size(process, &failure)));
+    TABLE_PUT(&episodes->sizes, struct success, size_key(ANY_THREAD, failure.bytes));
     ARRAY_ADD(process->failures, failure);
 }
 
@@ -103,6 +106,11 @@ void episodes_succeeded(struct episodes *episodes, const struct cudaspy_record *
     struct thread *thread = find_thread(episodes, record->thread);
     const struct process *process = episodes->process;
     const struct origin *origin = &process->origins.items[record->alloc.origin];
+    struct success *anyones = thread || record->type != CUDASPY_ALLOC
+                                  ? NULL
+                                  : TABLE_FIND(&episodes->sizes, struct success, size_key(ANY_THREAD, bytes));
+    if (anyones)
+        anyones->ordinal = process->record_count;
     /* PyTorch maps a segment piece by piece, so some pieces succeed within a request that fails. */
     if (!thread || (origin->kind == CUDASPY_KIND_VMM && process->devices[origin->device]->has_tensors))
         return;
@@ -168,6 +176,8 @@ static enum outcome outcome_of(const struct episodes *episodes, const struct tab
         !got_the_same && !crashed &&
         succeeded_after(by_site, pair_key(failure->thread, failure_origin(process, failure)->site), failure->ordinal);
     failure->retried = got_the_same || (failure->settled_for_less && !fell_over);
+    failure->granted_elsewhere =
+        ended_well && succeeded_after(&episodes->sizes, size_key(ANY_THREAD, failure->bytes), failure->ordinal);
     bool went_on = !crashed && ((ended_well && thread->last_success_ordinal > failure->ordinal) ||
                                 (!fell_over && thread->last_work_ordinal > failure->ordinal));
     return failure->retried || went_on || failure->folded ? OUTCOME_RECOVERED : OUTCOME_FATAL;

@@ -1,5 +1,8 @@
 #include "model/history.h"
 
+#include "model/stack.h"
+#include "symbols/names.h"
+
 /* A block counts as kept once it has lived this many times longer than those that its site frees. */
 enum { OUTLIVES_FACTOR = 2 };
 enum { RISING_GAP_FACTOR = 4, RISING_SLACK_CYCLES = 8, ONE_OFF_FACTOR = 4, STRAY_FREE_FACTOR = 8 };
@@ -41,6 +44,7 @@ static uint64_t usual_life_cycles(const struct holding *holding, const struct st
 
 void history_add(struct history *history, struct holding *holding, const struct state *state, const struct block *block,
                  const struct stack_bytes *of_its_origin) {
+    holding->oldest_bytes = holding->oldest_bytes ? holding->oldest_bytes : block->bytes;
     holding->newest_bytes = block->bytes;
     uint64_t life_cycles = usual_life_cycles(holding, state);
     if (life_cycles > 0 && state->cycle - block->cycle <= OUTLIVES_FACTOR * life_cycles)
@@ -70,7 +74,7 @@ static bool is_rising(const struct history *history, const struct holding *holdi
 /* A set that is only warming up grows more and more slowly; a backlog keeps at least half its early pace. */
 static bool is_backlog(const struct holding *holding, const struct state *state) {
     const struct climb *climb = &holding->site->climb;
-    if (holding->blocks < BACKLOG_BLOCKS_LEAST ||
+    if (holding->blocks < max_of(BACKLOG_BLOCKS_LEAST, climb->most_blocks / 10 * 9) ||
         are_stray(holding->site->usage.frees - climb->frees_before, holding) || !is_setting_highs(holding->site, state))
         return false;
     uint64_t earlier_blocks = UINT64_C(1) << (62 - __builtin_clzll(climb->most_blocks));
@@ -80,9 +84,20 @@ static bool is_backlog(const struct holding *holding, const struct state *state)
            2 * (climb->most_blocks - earlier_blocks) * early_cycles >= earlier_blocks * late_cycles;
 }
 
+static bool is_named_as_load(const struct holding *holding, const struct state *state) {
+    const struct frame *frame = holding->site->frame;
+    if (frame && frame->function && name_is_setup(frame->function))
+        return true;
+    struct stack_walk walk = stack_walk(state->process, holding->busiest_stack);
+    while ((frame = stack_next(&walk)) != NULL && !(frame->traits & TRAIT_LOADER_NAME))
+        continue;
+    return frame != NULL;
+}
+
 void history_finish(const struct history *history, struct holding *holding, const struct state *state) {
     const struct site *site = holding->site;
     holding->still_rising = is_rising(history, holding, state);
+    holding->named_as_load = holding->still_rising && is_named_as_load(holding, state);
     holding->is_backlog = is_backlog(holding, state);
     holding->stacks_repeat = history->busiest.blocks >= REPEATS_LEAST;
     holding->was_refused = site_is_refused(site);

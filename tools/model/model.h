@@ -82,8 +82,8 @@ struct holding {
     unsigned busiest_stack; /* the one with the most blocks */
     bool still_rising;
     bool is_backlog; /* its blocks are freed, but steadily more slowly than they are made */
-    bool stacks_repeat, was_refused;
-    uint64_t newest_bytes, growths, drains, most_drained_blocks, own_cycles;
+    bool stacks_repeat, named_as_load, was_refused;
+    uint64_t oldest_bytes, newest_bytes, growths, drains, most_drained_blocks, own_cycles;
 };
 
 struct segment {
@@ -140,13 +140,15 @@ struct failure {
     uint64_t count; /* more than 1 when it stands for others like it */
     bool folded;
     enum outcome outcome;
-    size_t episode;        /* the index of the first failure of its episode */
-    bool driver_refused;   /* in its episode */
-    bool retried;          /* as against recovered by carrying on without it */
-    bool settled_for_less; /* its line then got another size, which may be a retry or the next buffer */
+    size_t episode;         /* the index of the first failure of its episode */
+    bool driver_refused;    /* in its episode */
+    bool retried;           /* as against recovered by carrying on without it */
+    bool settled_for_less;  /* its line then got another size, which may be a retry or the next buffer */
+    bool granted_elsewhere; /* another thread then got that size */
     bool launched_after;
     uint64_t freed_by_others_bytes;  /* at most, net, soon afterwards; for the judged failure only */
-    uint64_t reading_bytes;          /* the free memory that its thread last read, or UNKNOWN_BYTES */
+    uint64_t reading_bytes;          /* the free memory that its thread had just read, or UNKNOWN_BYTES */
+    uint64_t old_reading_bytes;      /* that it read last, however long ago; or 0 */
     const struct snapshot *snapshot; /* its own, or the last before it */
     bool has_rescue;
     struct cudaspy_rescue rescue;
@@ -310,6 +312,13 @@ static inline bool failure_is_injected(const struct failure *failure) {
 
 static inline uint64_t footprint_bytes(const struct footprint *footprint) {
     return footprint->block_bytes + footprint->rounding_bytes + footprint->trapped_bytes + footprint->idle_pool_bytes;
+}
+
+/* Whether a request is the whole of a reading of free memory. Near the last few pages, any is close by chance. */
+static inline bool is_all_of(uint64_t bytes, uint64_t reading_bytes) {
+    if (reading_bytes < 64 * MIB)
+        return bytes && bytes == reading_bytes;
+    return bytes <= round_up(reading_bytes, GPU_PAGE_BYTES) && excess(reading_bytes, bytes) <= 2 * GPU_PAGE_BYTES;
 }
 
 /* What the driver gives at most when this much is free. */

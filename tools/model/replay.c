@@ -230,9 +230,9 @@ static void on_failure(struct replay *replay, const struct cudaspy_record *recor
             moment->just_freed_bytes += record->time_us - other->time_us < RACE_US ? other->freed_bytes : 0;
         }
     struct recent *own = recent_of(replay, record->thread);
-    failure->reading_bytes = own->has_reading || (own->reading_bytes && own->reading_bytes == failure->bytes)
-                                 ? own->reading_bytes
-                                 : UNKNOWN_BYTES;
+    failure->old_reading_bytes = own->reading_bytes;
+    failure->reading_bytes =
+        own->has_reading || is_all_of(failure->bytes, own->reading_bytes) ? own->reading_bytes : UNKNOWN_BYTES;
     if (failure->reading_bytes == UNKNOWN_BYTES && failure->episode < replay->next_failure - 1)
         failure->reading_bytes = process->failures.items[failure->episode].reading_bytes;
     if (own->has_reading && failure->bytes)

@@ -192,6 +192,15 @@ const struct frame *sites_telling_caller(const struct process *process, const st
     return NULL;
 }
 
+const struct frame *sites_helper(const struct process *process, const struct site *site, unsigned stack) {
+    struct stack_walk walk = stack_walk(process, stack);
+    const struct frame *frame = best_frame(&walk);
+    bool is_unnamed_wrapper = frame && frame->function && frame->role == ROLE_USER && site->frame &&
+                              frame_key(frame) != frame_key(site->frame) &&
+                              !(frame->traits & (TRAIT_ALLOCATOR_NAME | TRAIT_CONSTRUCTOR));
+    return is_unnamed_wrapper ? frame : NULL;
+}
+
 void sites_name(struct process *process) {
     struct table usages = {0}, numbers = {0};
     ARRAY_EACH (process->origins, origin)

@@ -15,7 +15,7 @@
 #define VAGUE_VERBS "new get take grab make create reserve "
 #define MEMORY "device dev gpu mem memory buffer buf bytes "
 /* A class that holds memory for whoever asks, and the methods that get it. */
-#define CONTAINERS "buffer buf array vector vec storage tensor matrix mat ptr pointer memory mem blob "
+#define CONTAINERS "buffer buf array vector vec storage tensor matrix mat dvec ptr pointer memory mem blob "
 #define CONTAINER_FILLERS "scoped unique shared owned dense nd 1d 2d 3d array2d array3d base block t "
 #define SIZERS "resize reserve reset create init assign grow realloc reallocate ensure capacity clone copy "
 
@@ -82,6 +82,9 @@ bool name_is_allocator(const char *function) {
 }
 
 bool name_is_loader(const char *function) {
-    return name_is_constructor(function) || strcasestr(function, "load") ||
-           has_any(split(function).own, "init initialize initialise setup");
+    return has_any(split(function).own, "load loads loading preload");
+}
+
+bool name_is_setup(const char *function) {
+    return name_is_constructor(function) || has_any(split(function).own, "init initialize initialise setup upload");
 }

@@ -9,7 +9,8 @@ bool name_is_allocator(const char *function);
 
 bool name_is_constructor(const char *function);
 
-/* It says that it loads or sets something up, which keeps many blocks on purpose. */
+/* Both kinds keep many blocks on purpose. */
 bool name_is_loader(const char *function);
+bool name_is_setup(const char *function);
 
 #endif

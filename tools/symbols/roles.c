@@ -101,6 +101,8 @@ void roles_assign(struct frame *frame, uint64_t function_bytes, bool inlined) {
         frame->traits |= TRAIT_ALLOCATOR_NAME;
     if (frame->function && name_is_constructor(frame->function))
         frame->traits |= TRAIT_CONSTRUCTOR;
+    if (frame->function && frame->role == ROLE_USER && name_is_loader(frame->function))
+        frame->traits |= TRAIT_LOADER_NAME;
     if (inlined || (function_bytes > 0 && function_bytes <= THIN_FUNCTION_BYTES))
         frame->traits |= TRAIT_THIN;
 }

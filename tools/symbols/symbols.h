@@ -22,6 +22,7 @@ enum frame_trait {
     TRAIT_CUDA_RUNTIME = 64,
     TRAIT_LAUNCH_STUB = 128, /* its caller has the kernel's name, and is nvcc's too */
     TRAIT_CONSTRUCTOR = 256,
+    TRAIT_LOADER_NAME = 512,
 };
 
 struct module;

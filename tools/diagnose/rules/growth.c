@@ -1,7 +1,6 @@
 /* The program's own blocks pile up. */
 #include "diagnose/rule.h"
 #include "model/sites.h"
-#include "symbols/names.h"
 
 /* With frees between its blocks a site is plainly in a loop; with only launches between them it may be loading. */
 enum {
@@ -14,7 +13,7 @@ enum {
 
 /* A site that has twice built up blocks and freed them all will do so again, unless it now holds many times as
  * many. Few programs want several contexts. */
-enum { DRAINS_LEAST = 2, OUTGROWN_FACTOR = 10, CONTEXTS_LEAST = 4 };
+enum { DRAINS_LEAST = 2, OUTGROWN_FACTOR = 10, CONTEXTS_LEAST = 4, GROWTHS_SURE = 3 };
 
 enum leak_evidence { NO_LEAK, BACKLOG, LIKELY_LEAK, SURE_LEAK };
 
@@ -26,14 +25,15 @@ static uint64_t cycles_of(const struct holding *holding) {
     return in_network && holding->kept_free_cycles < DEEPER_THAN_ANY_NETWORK ? 0 : holding->kept_free_cycles;
 }
 
-static enum leak_evidence weigh_kept(const struct holding *holding) {
+static enum leak_evidence weigh_kept(const struct moment *moment, const struct holding *holding) {
     const struct site *site = holding->site;
     if (!holding->still_rising)
         return NO_LEAK;
     /* A load looks the same from here if it goes through a staging buffer, or while another thread works. So does a
-     * recursion, but for its stacks. */
-    bool may_be_needed = holding->drains >= DRAINS_LEAST || !holding->stacks_repeat ||
-                         (site->frame && site->frame->function && name_is_loader(site->frame->function));
+     * recursion, but for its stacks; and so do a few large arrays, and blocks that would fit but for rounding. */
+    bool may_be_needed = holding->drains >= DRAINS_LEAST || !holding->stacks_repeat || holding->named_as_load ||
+                         holding->kept_bytes / holding->kept_blocks > moment->total_bytes / 16 ||
+                         holding->rounding_bytes > holding->bytes / 4;
     if (cycles_of(holding) + holding->was_refused >= CYCLES_LEAST)
         return min_of(cycles_of(holding), holding->own_cycles) >= CYCLES_SURE && !may_be_needed ? SURE_LEAK
                                                                                                 : LIKELY_LEAK;
@@ -47,7 +47,7 @@ static enum leak_evidence weigh(const struct moment *moment, const struct holdin
     if (!holding_is_shown(moment, holding) || site->traits & TRAIT_LOADING || site->is_managed ||
         (holding->drains >= DRAINS_LEAST && holding->blocks < OUTGROWN_FACTOR * holding->most_drained_blocks))
         return NO_LEAK;
-    enum leak_evidence evidence = weigh_kept(holding);
+    enum leak_evidence evidence = weigh_kept(moment, holding);
     bool lags = holding->is_backlog && !(site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD));
     return evidence == NO_LEAK && lags ? BACKLOG : evidence;
 }
@@ -105,6 +105,9 @@ static void describe_kept(const struct holding *holding, size_t others, struct f
     text_add(&finding->evidence, "between its allocations, %s",
              frees_between ? "other blocks came and went" : "kernels ran but nothing was freed");
     advise_on_leak(holding->site, finding);
+    const struct frame *helper = sites_helper(finding->process, holding->site, holding->busiest_stack);
+    if (helper)
+        text_add(&finding->advice, "or free it in %s, which allocates it for that line", frame_label(helper));
 }
 
 bool leak_find(const struct moment *moment, bool moved_on, struct finding *finding) {
@@ -162,19 +165,22 @@ bool rule_realloc_peak(const struct shortage *shortage, struct finding *finding)
     const struct holding *own = moment_holding(shortage->moment, shortage->site);
     uint64_t bytes = shortage->failure->bytes;
     /* Until a site has replaced a block, a larger one beside a smaller may be two arrays. */
-    if (!own || !own->growths || own->growths * 2 < own->frees || own->newest_bytes >= bytes ||
-        own->newest_bytes < bytes / 8 || shortage->site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD))
+    if (!own || !own->growths || own->growths * 2 < own->frees ||
+        shortage->site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD))
+        return false;
+    /* Where one line grows several arrays in turn, the oldest is next. */
+    uint64_t previous_bytes = own->newest_bytes < bytes ? own->newest_bytes : own->oldest_bytes;
+    if (previous_bytes >= bytes || previous_bytes < bytes / 8)
         return false;
     finding_blame(finding, own);
-    finding->avoidable_bytes = own->newest_bytes;
-    /* Several buffers that are each freed and then made larger look the same. */
-    finding->measured = own->blocks == 1;
-    finding->summary =
-        text_format("%s asked for %s while its previous %s was still live%s. It has grown this way %s before.%s",
-                    own->site->label, SIZE_TEXT(bytes), SIZE_TEXT(own->newest_bytes),
-                    own->newest_bytes >= shortage->short_bytes ? "; without that it would fit" : "",
-                    text_count(own->growths, "time"),
-                    finding->measured ? "" : " If that is another array, the job is too large instead.");
+    finding->avoidable_bytes = previous_bytes;
+    /* Arrays that are each freed and then made larger look the same, as do a layer's input and output. */
+    finding->measured = own->blocks == 1 && own->growths >= GROWTHS_SURE;
+    finding->summary = text_format(
+        "%s asked for %s while its previous %s was still live%s. It has grown this way %s before.%s", own->site->label,
+        SIZE_TEXT(bytes), SIZE_TEXT(previous_bytes),
+        previous_bytes >= shortage->short_bytes ? "; without that it would fit" : "", text_count(own->growths, "time"),
+        finding->measured ? "" : " If that is another array, the job is too large instead.");
     text_add(&finding->advice,
              "at %s, free the old buffer first (via the host, if its contents matter), or allocate the final size once",
              site_place(own->site));

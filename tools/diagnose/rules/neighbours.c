@@ -95,7 +95,8 @@ bool rule_stray_contexts(const struct shortage *shortage, struct finding *findin
     finding->summary =
         text_format("%s of this job, such as %s, each %s little but a context on this GPU: %s in all.%s",
                     text_count(count, "other process"), holder_label(first), count > 1 ? "hold" : "holds",
-                    SIZE_TEXT(finding->avoidable_bytes), elsewhere ? " Their work is on other GPUs." : "");
+                    SIZE_TEXT(finding->avoidable_bytes),
+                    elsewhere ? " Their work is on other GPUs." : " If they do work here, run fewer at once instead.");
     text_add(&finding->advice,
              "give each rank its own CUDA_VISIBLE_DEVICES, or set its device before any other CUDA call");
     if (shortage->moment->device->has_tensors)
@@ -103,19 +104,31 @@ bool rule_stray_contexts(const struct shortage *shortage, struct finding *findin
     return true;
 }
 
-bool rule_wrong_device(const struct shortage *shortage, struct finding *finding) {
-    const struct snapshot *snapshot = shortage->failure->snapshot;
-    uint64_t whole_need_bytes = shortage->ledger->own_bytes + shortage->needed_bytes;
+/* The emptiest other GPU that the process may use, if it has that much room. */
+static const struct cudaspy_card *idle_card(const struct shortage *shortage, uint64_t bytes) {
     const struct cudaspy_card *idle = NULL;
-    if (!snapshot || !shortage->short_bytes)
-        return false;
-    ARRAY_EACH (snapshot->cards, card)
-        if (card->free_bytes >= whole_need_bytes && card->free_bytes >= card->total_bytes / 10 * 9 &&
+    if (!shortage->failure->snapshot || !shortage->short_bytes)
+        return NULL;
+    ARRAY_EACH (shortage->failure->snapshot->cards, card)
+        if (card->free_bytes >= bytes && card->free_bytes >= card->total_bytes / 10 * 9 &&
             (!idle || card->free_bytes > idle->free_bytes))
             idle = card;
     /* A process that already works on that card has chosen what goes where. */
     const struct device *used = idle ? shortage->process->devices[idle->device] : NULL;
-    if (!idle || (used && used->usage[DEVICE_MEMORY].allocations))
+    return used && used->usage[DEVICE_MEMORY].allocations ? NULL : idle;
+}
+
+void advise_on_idle_card(const struct shortage *shortage, struct finding *finding) {
+    const struct cudaspy_card *idle = idle_card(shortage, shortage->needed_bytes);
+    if (idle)
+        text_add(&finding->advice, "or put this request on GPU %" PRIu64 ", which stood idle with %s free",
+                 idle->device, SIZE_TEXT(idle->free_bytes));
+}
+
+bool rule_wrong_device(const struct shortage *shortage, struct finding *finding) {
+    uint64_t whole_need_bytes = shortage->ledger->own_bytes + shortage->needed_bytes;
+    const struct cudaspy_card *idle = idle_card(shortage, whole_need_bytes);
+    if (!idle)
         return false;
     bool crowded = neighbours_bytes(shortage) >= shortage->enough_bytes;
     finding->avoidable_bytes = crowded                                             ? neighbours_bytes(shortage)

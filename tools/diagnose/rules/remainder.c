@@ -41,28 +41,74 @@ static void advise_on_largest(const struct holding *largest, struct finding *fin
                  SIZE_TEXT(largest->bytes), site->label);
 }
 
+/* The line whose size is nearly all of the free memory that the program once read, or NULL. */
+static const struct site *sized_from_card(const struct shortage *shortage, const struct holding *largest) {
+    const struct holding *own = moment_holding(shortage->moment, shortage->site);
+    uint64_t bytes = shortage->failure->bytes, reading_bytes = shortage->failure->old_reading_bytes;
+    if (!reading_bytes)
+        return NULL;
+    if (bytes == shortage->moment->total_bytes || (bytes <= reading_bytes && bytes >= reading_bytes / 10 * 9) ||
+        (own && is_all_of(own->bytes + bytes, reading_bytes) && bytes > reading_bytes / 16))
+        return shortage->site;
+    return largest && largest->blocks == 1 && largest->bytes <= reading_bytes &&
+                   largest->bytes >= reading_bytes / 10 * 9
+               ? largest->site
+               : NULL;
+}
+
+/* A sentence that gives another reading of the log, or NULL if there is none. */
+static const char *other_reading(const struct shortage *shortage, const struct holding *largest) {
+    const struct ledger *ledger = shortage->ledger;
+    uint64_t guessed_bytes = (uint64_t)(ledger->bytes_of[ROW_MANAGED] + ledger->bytes_of[ROW_IN_FLIGHT]);
+    if (!ledger->own_is_measured && guessed_bytes >= shortage->short_bytes)
+        return text_format("Of that, %s may be another process's instead.", SIZE_TEXT(guessed_bytes));
+    const struct holding *pool = opaque_pool(shortage->moment);
+    if (pool)
+        return text_format("How much of %s's pool is idle cannot be seen.", pool->site->owner_name);
+    const struct site *sized = sized_from_card(shortage, largest);
+    if (sized)
+        return text_format("But if %s takes its size from the card, no card will do: leave a larger margin there.",
+                           site_place(sized));
+    /* It stopped rising before the failure, as a load does, and as a leak in an earlier phase does. */
+    if (largest && largest->kept_free_cycles >= PILE_CYCLES_LEAST && !largest->drains &&
+        largest->kept_bytes >= shortage->short_bytes &&
+        !(largest->site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD | TRAIT_LOADING)))
+        return text_format("If the %s that %s kept should have been freed, it is a leak.",
+                           text_count(largest->kept_blocks, "block"), largest->site->label);
+    return NULL;
+}
+
+static void advise_on_replacing(const struct shortage *shortage, const struct holding *largest,
+                                struct finding *finding) {
+    const struct holding *own = moment_holding(shortage->moment, shortage->site), *old = own ? own : largest;
+    uint64_t bytes = shortage->failure->bytes;
+    if (old && old->blocks == 1 && old->bytes < bytes && old->bytes >= shortage->short_bytes &&
+        (old == own || old->bytes >= bytes / 2))
+        text_add(&finding->advice, "if the new block replaces the %s from %s, free that first: it would then fit",
+                 SIZE_TEXT(old->bytes), old == own ? "the same line" : site_place(old->site));
+}
+
 bool rule_working_set(const struct shortage *shortage, struct finding *finding) {
     const struct moment *moment = shortage->moment;
     const struct holding *largest =
         HOLDING_WITH_MOST(moment, moment->tensor_bytes ? TENSOR_MEMORY : DEVICE_MEMORY, bytes);
-    const struct holding *pool = opaque_pool(moment);
     uint64_t idle_bytes =
         (uint64_t)(shortage->ledger->bytes_of[ROW_IDLE_CACHE] + shortage->ledger->bytes_of[ROW_IDLE_POOL]);
     uint64_t held_bytes = excess(shortage->ledger->own_bytes, idle_bytes),
              needed_bytes = held_bytes + shortage->needed_bytes;
-    uint64_t guessed_bytes =
-        (uint64_t)(shortage->ledger->bytes_of[ROW_MANAGED] + shortage->ledger->bytes_of[ROW_IN_FLIGHT]);
-    bool rests_on_a_guess = !shortage->ledger->own_is_measured && guessed_bytes >= shortage->short_bytes;
-    /* It stopped rising before the failure, as a load does, and as a leak in an earlier phase does. */
-    bool piled_up = largest && largest->kept_free_cycles >= PILE_CYCLES_LEAST && !largest->drains &&
-                    largest->kept_bytes >= shortage->short_bytes &&
-                    !(largest->site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD | TRAIT_LOADING));
-    finding->measured = !pool && !rests_on_a_guess && !piled_up;
+    const char *remark = other_reading(shortage, largest);
+    finding->measured = !remark;
+    if (!remark && largest && largest->site == shortage->site && largest->blocks >= 8 && largest->kept_cycles <= 2 &&
+        !largest->frees && largest->site->memory == DEVICE_MEMORY)
+        remark = text_format(
+            "Its %s came with no work between them, like a load; if they should have been freed, it is a leak.",
+            text_count(largest->blocks, "block"));
     finding->summary = text_format(
-        "The process held %s and asked for %s more, so it needs a card of at least %s%s.", SIZE_TEXT(held_bytes),
+        "The process held %s and asked for %s more, so it needs a card of at least %s%s.%s%s", SIZE_TEXT(held_bytes),
         SIZE_TEXT(shortage->failure->bytes ? shortage->failure->bytes : shortage->needed_bytes),
         SIZE_TEXT(round_up(needed_bytes, needed_bytes > GIB ? GIB / 10 : MIB)),
-        needed_bytes <= moment->total_bytes ? " to itself" : "");
+        needed_bytes <= moment->total_bytes && shortage->ledger->bytes_of[ROW_OTHER_PROCESS] ? " to itself" : "",
+        remark ? " " : "", remark ? remark : "");
     if (largest && largest->bytes > shortage->failure->bytes) {
         finding_blame(finding, largest);
         advise_on_largest(largest, finding);
@@ -73,26 +119,9 @@ bool rule_working_set(const struct shortage *shortage, struct finding *finding) 
         text_add(&finding->advice, "make the request at %s at least %s smaller, or do that work in pieces",
                  site_place(shortage->site), SIZE_TEXT(shortage->short_bytes));
     }
-    if (rests_on_a_guess)
-        finding->summary =
-            text_format("%s Of that, %s may be another process's instead.", finding->summary, SIZE_TEXT(guessed_bytes));
-    else if (pool)
-        finding->summary =
-            text_format("%s How much of %s's pool is idle cannot be seen.", finding->summary, pool->site->owner_name);
-    else if (piled_up)
-        finding->summary =
-            text_format("%s If the %s that %s kept should have been freed, it is a leak.", finding->summary,
-                        text_count(largest->kept_blocks, "block"), largest->site->label);
-    else if (largest && largest->site == shortage->site && largest->blocks >= 8 && largest->kept_cycles <= 2 &&
-             !largest->frees && largest->site->memory == DEVICE_MEMORY)
-        finding->summary = text_format(
-            "%s Its %s came with no work between them, like a load; if they should have been freed, it is a leak.",
-            finding->summary, text_count(largest->blocks, "block"));
-    const struct holding *own = moment_holding(moment, shortage->site);
-    if (own && own->blocks == 1 && own->bytes < shortage->failure->bytes && own->bytes >= shortage->short_bytes)
-        text_add(&finding->advice,
-                 "if the new block replaces the %s from the same line, free that first: it would then fit",
-                 SIZE_TEXT(own->bytes));
+    advise_on_replacing(shortage, largest, finding);
+    advise_on_idle_card(shortage, finding);
+    const struct holding *pool = opaque_pool(moment);
     if (pool && pool->site->owner == OWNER_CUPY && shortage->site->owner != OWNER_CUPY)
         text_add(&finding->advice, "call cupy.get_default_memory_pool().free_all_blocks() before %s",
                  site_place(shortage->site));

@@ -1,4 +1,6 @@
 /* The request itself is the trouble. */
+#include <math.h>
+
 #include "diagnose/rule.h"
 
 bool rule_injected(const struct shortage *shortage, struct finding *finding) {
@@ -38,7 +40,10 @@ bool rule_oversized_request(const struct shortage *shortage, struct finding *fin
     text_add(&finding->advice,
              "reduce what sets the size at %s (batch, sequence or grid length) at least %.1f times, or work in pieces",
              site_place(shortage->site),
-             (double)bytes / (double)max_of(excess(total_bytes, shortage->ledger->own_bytes), total_bytes / 100 + 1));
+             ceil(10 * (double)bytes /
+                  (double)max_of(excess(total_bytes, shortage->ledger->own_bytes), total_bytes / 100 + 1)) /
+                 10);
+    advise_on_idle_card(shortage, finding);
     return true;
 }
 
@@ -54,10 +59,7 @@ static void bound_largest_block(const struct shortage *shortage, struct finding 
 
 bool rule_asked_for_all_free(const struct shortage *shortage, struct finding *finding) {
     uint64_t bytes = shortage->failure->bytes, reading_bytes = shortage->failure->reading_bytes;
-    /* Near the last few pages, any request is near the reading by chance. */
-    uint64_t slack_bytes = reading_bytes >= 64 * MIB ? 2 * GPU_PAGE_BYTES : 0;
-    if (reading_bytes == UNKNOWN_BYTES || !bytes || bytes > round_up(reading_bytes, slack_bytes ? GPU_PAGE_BYTES : 1) ||
-        excess(reading_bytes, bytes) > slack_bytes)
+    if (reading_bytes == UNKNOWN_BYTES || !is_all_of(bytes, reading_bytes))
         return false;
     /* A line that asks for one size again and again meets the falling reading sooner or later. */
     const struct holding *own = moment_holding(shortage->moment, shortage->site);
