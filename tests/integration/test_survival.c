@@ -7,15 +7,19 @@
 
 #include "support/harness.h"
 
+/* These die holding the card's lock, which qemu-user would never give to the next. */
+#define OWN_CARD "unset CUDASPY_SIM_STATE; "
+
 static void kill_at_random(unsigned *seed, bool folds, volatile uint64_t *returned) {
     must("rm -f *.cudaspy*");
     memset((void *)returned, 0, 8 * sizeof *returned);
     pid_t child = fork();
     if (child == 0)
-        _exit(execlp("sh", "sh", "-c",
-                     text_format("exec $RECORD CUDASPY_QUIET=1 CUDASPY_LOG_MAX=%s $PROGRAMS/stress until_killed",
-                                 folds ? "1M" : "1G"),
-                     NULL));
+        _exit(
+            execlp("sh", "sh", "-c",
+                   text_format(OWN_CARD "exec $RECORD CUDASPY_QUIET=1 CUDASPY_LOG_MAX=%s $PROGRAMS/stress until_killed",
+                               folds ? "1M" : "1G"),
+                   NULL));
     while (!(returned[0] | returned[7]) && waitpid(child, NULL, WNOHANG) == 0)
         usleep(200);
     usleep((useconds_t)rand_r(seed) % (folds ? 150000 : 30000));
@@ -127,7 +131,7 @@ TEST(the_programs_own_fork_handlers_do_not_deadlock, SIMULATED) {
 TEST(exit_from_a_signal_handler_does_not_deadlock, SIMULATED) {
     skip_under_sanitizers();
     for (int round = 0; round < 40; round++)
-        ck_assert_int_eq(shell("timeout 20 $RECORD $PROGRAMS/traps exits_in_a_handler").status, SIGALRM);
+        ck_assert_int_eq(shell(OWN_CARD "timeout 20 $RECORD $PROGRAMS/traps exits_in_a_handler").status, SIGALRM);
 }
 
 TEST(an_exec_keeps_the_pid_and_gets_a_second_private_log, SIMULATED) {
