@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what is missing for each named purpose: build, test, lint, extras, pythons, dist, aarch64, headers.
+# Installs what is missing for each named purpose: build, test, lint, extras, pythons, dist, aarch64, headers, fresh.
 # Packages come from the machine's own apt sources, with sudo if need be. Everything else goes under build/.
 set -eu
 cd "$(dirname "$0")/.."
@@ -109,6 +109,7 @@ for purpose; do
         need_aarch64_root uthash-dev libdw-dev libjson-c-dev zlib1g-dev check libstdc++6 python3
         ;;
     headers) for version in 12 13; do need_conda "headers/$version" "cuda-cudart-dev_linux-64=$version"; done ;;
-    *) echo "setup: $purpose is not one of: build test lint extras pythons dist aarch64 headers" >&2 && exit 2 ;;
+    fresh) need_packages debootstrap ;;
+    *) echo "setup: $purpose is not one of: build test lint extras pythons dist aarch64 headers fresh" >&2 && exit 2 ;;
     esac
 done

@@ -83,7 +83,7 @@ check-address check-thread:
 	SANITIZER_RUNTIME=$$($(CC) -print-file-name=$(RUNTIME)) ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0 \
 	    setarch -R $(MAKE) --no-print-directory BUILD=$(BUILD)/$@ LTO= CFLAGS='-O1 -g -fsanitize=$(SANITIZERS)' check
 
-.PHONY: check-aarch64 check-compilers check-dist
+.PHONY: check-aarch64 check-compilers check-dist check-fresh
 check-aarch64:
 	@scripts/setup.sh test aarch64
 	+scripts/aarch64.sh $(BUILD)/aarch64 -j$(JOBS) check
@@ -101,6 +101,10 @@ check-dist: dist test-programs
 	tar -C $(BUILD)/dist -xf $(BUILD)/dist/cudaspy-$(VERSION)-linux-x86_64.tar.gz
 	export PACKAGES=$(abspath $(BUILD))/dist; \
 	    TESTED_PREFIX=$$PACKAGES/cudaspy-$(VERSION)-linux-x86_64 $(MAKE) --no-print-directory check
+
+check-fresh: dist
+	@scripts/setup.sh fresh
+	scripts/fresh.sh $(BUILD)
 
 FUZZ_SECONDS ?= 60
 FUZZ_BUILD := $(BUILD)/fuzz

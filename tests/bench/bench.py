@@ -267,7 +267,7 @@ def wide():
     exports = [
         f"export --format {name} -o out" for name in ("perfetto", "pprof", "pytorch", "folded", "csv", "prometheus")
     ]
-    everything = ["report", "report --json", "report --html out", "events", "pack -o out", "diff . .", *exports]
+    everything = ["report", "report --json", "report --html out", "events", "pack -o packed", "diff . .", *exports]
     for title, events, arguments, commands in (
         ("a tiny log", 20, (), everything),
         ("10 million events", 10_000_000, (), everything),
@@ -285,7 +285,7 @@ def wide():
     clear()
     print("1,024 ranks")
     output([*SIMULATED, *RECORD[1:], "sh", "-c", f"for r in $(seq 1024); do RANK=$r {WORKLOAD} synchronous 5000; done"])
-    time_commands(1024 * 10_000, [*everything[:3], "pack -o out"])
+    time_commands(1024 * 10_000, [*everything[:3], "pack -o packed"])
 
 
 def main():
