@@ -64,7 +64,7 @@ test-programs: all sim $(PROGRAMS) $(BUILD)/tests/check
 # A second make, because the first looked for cuda.h before it was fetched.
 test:
 	@scripts/setup.sh test
-	@$(MAKE) --no-print-directory -j$(JOBS) check
+	@$(MAKE) --no-print-directory -s -j$(JOBS) check
 
 # TESTS picks by file or name: make check TESTS='verdicts fork'
 check: test-programs

@@ -268,24 +268,24 @@ def wide():
         f"export --format {name} -o out" for name in ("perfetto", "pprof", "pytorch", "folded", "csv", "prometheus")
     ]
     everything = ["report", "report --json", "report --html out", "events", "pack -o packed", "diff . .", *exports]
-    for title, events, arguments, commands in (
-        ("a tiny log", 20, (), everything),
-        ("10 million events", 10_000_000, (), everything),
-        ("100 million events", 100_000_000, (), ["report"]),
-        ("a million live blocks", 4_000_000, ("1", "1000", "29", "1000000"), everything),
-        ("100,000 stacks", 2_000_000, ("1", "100000", "29", "100000"), everything),
-        ("200 frames deep", 2_000_000, ("1", "1000", "200", "4096"), everything[:3]),
+    for title, events, arguments in (
+        ("a tiny log", 20, ()),
+        ("10 million events", 10_000_000, ()),
+        ("100 million events", 100_000_000, ()),
+        ("a million live blocks", 4_000_000, ("1", "1000", "29", "1000000")),
+        ("100,000 stacks", 2_000_000, ("1", "100000", "29", "100000")),
+        ("200 frames deep", 2_000_000, ("1", "1000", "200", "4096")),
     ):
         record(title, events, *arguments)
-        time_commands(events, commands)
+        time_commands(events, everything)
     clear()
     print("10,000 failures")
     subprocess.run([*SIMULATED, *RECORD[1:], str(BUILD / "tests/programs/stress"), "failures", "10000"], check=False)
-    time_commands(10_000, everything[:3])
+    time_commands(10_000, everything)
     clear()
     print("1,024 ranks")
     output([*SIMULATED, *RECORD[1:], "sh", "-c", f"for r in $(seq 1024); do RANK=$r {WORKLOAD} synchronous 5000; done"])
-    time_commands(1024 * 10_000, [*everything[:3], "pack -o packed"])
+    time_commands(1024 * 10_000, everything)
 
 
 def main():

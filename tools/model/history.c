@@ -61,14 +61,14 @@ void history_add(struct history *history, struct holding *holding, const struct 
     holding->kept_steps += !last || last->step != block->step;
     history->first_kept = last ? history->first_kept : block;
     history->last_kept = block;
+    holding->kept_span_cycles = block->cycle - history->first_kept->cycle;
 }
 
 /* Whether the newest kept block is about as recent as the site's rhythm would have it. */
 static bool is_rising(const struct history *history, const struct holding *holding, const struct state *state) {
     return holding->kept_cycles >= 2 &&
-           is_in_rhythm(cycles_since(history->last_kept->cycle, holding->site, state),
-                        history->last_kept->cycle - history->first_kept->cycle, holding->kept_cycles - 1,
-                        OUTLIVES_FACTOR * usual_life_cycles(holding, state));
+           is_in_rhythm(cycles_since(history->last_kept->cycle, holding->site, state), holding->kept_span_cycles,
+                        holding->kept_cycles - 1, OUTLIVES_FACTOR * usual_life_cycles(holding, state));
 }
 
 /* A set that is only warming up grows more and more slowly; a backlog keeps at least half its early pace. */

@@ -79,7 +79,8 @@ struct holding {
     uint64_t rounding_bytes, trapped_bytes; /* its share of pages' waste; for tensors, of idle space in segments */
     /* Blocks far older than any that the site has freed, and how many cycles they were born in. */
     uint64_t kept_bytes, kept_blocks, kept_cycles, kept_free_cycles, kept_steps;
-    unsigned busiest_stack; /* the one with the most blocks */
+    uint64_t kept_span_cycles; /* from the first of them to the last */
+    unsigned busiest_stack;    /* the one with the most blocks */
     bool still_rising;
     bool is_backlog; /* its blocks are freed, but steadily more slowly than they are made */
     bool stacks_repeat, named_as_load, was_refused;

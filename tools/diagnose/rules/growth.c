@@ -8,6 +8,7 @@ enum {
     CYCLES_SURE = 8,
     LAUNCH_CYCLES_LEAST = 6,
     TENSOR_LAUNCH_CYCLES_LEAST = 18,
+    LOAD_CYCLES_A_BLOCK = 8,
     DEEPER_THAN_ANY_NETWORK = 2000
 };
 
@@ -128,7 +129,8 @@ bool leak_find(const struct moment *moment, bool moved_on, struct finding *findi
         return false;
     finding->site = worst->site;
     finding->stack = worst->busiest_stack;
-    finding->measured = leak_is_sure(moment, worst) && !moved_on;
+    bool is_dense = worst->kept_span_cycles <= LOAD_CYCLES_A_BLOCK * worst->kept_blocks;
+    finding->measured = leak_is_sure(moment, worst) && !(moved_on && is_dense);
     if (weigh(moment, worst) == BACKLOG)
         describe_backlog(worst, finding);
     else
