@@ -93,8 +93,8 @@ def compare_commands(title, prefixes, command):
 
 @contextmanager
 def serving(commands):
-    """Starts the commands. Yields a function for each, which asks it for one measurement. They talk through named pipes,
-    because a profiler keeps its program's stdin and stdout."""
+    """Starts the commands. Yields a function for each, which asks it for one measurement. They talk through named
+    pipes, because a profiler keeps its program's stdin and stdout."""
 
     def ask(requests, replies, request=""):
         print(request, file=requests, flush=True)

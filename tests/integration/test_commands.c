@@ -89,6 +89,9 @@ TEST(a_machine_with_no_driver_is_told_what_to_check, SIMULATED) {
     setenv("CUDA_VISIBLE_DEVICES", "", 1);
     assert_refused("gpus", "nvidia-smi");
     assert_refused("probe", "nvidia-smi");
+    skip_under_sanitizers();
+    assert_lacks(must("$CUDASPY run true 2>&1"), "nvidia-smi");
+    assert_contains(must(": >libcuda.so.1; LD_LIBRARY_PATH=$PWD $CUDASPY run true 2>&1"), "nvidia-smi");
 }
 
 TEST(a_bad_variable_is_named_and_its_default_kept, SIMULATED) {

@@ -61,8 +61,7 @@ static int run(const struct arguments *arguments) {
     struct nvml nvml;
     unsigned count = 0;
     if (!nvml_load(&nvml) || nvml.count(&count) != 0)
-        return complain("NVIDIA's driver (libnvidia-ml.so.1) is not usable here; check that nvidia-smi works, and pass "
-                        "the GPU in to a container");
+        return complain("NVIDIA's driver (libnvidia-ml.so.1) is not usable here; " ADVICE_WITHOUT_DRIVER);
     json_object *report = arguments->values[JSON] ? json_object_new_object() : NULL,
                 *cards = report ? json_add_array(report, "gpus") : NULL;
     nvml_card card;

@@ -124,8 +124,7 @@ static int run(const struct arguments *arguments) {
     if (!command_count("device", arguments->values[DEVICE], &device))
         return EXIT_BAD_INPUT;
     if (!load_driver())
-        return complain("NVIDIA's driver (libcuda.so.1) is not usable here; check that nvidia-smi works, and pass the "
-                        "GPU in to a container");
+        return complain("NVIDIA's driver (libcuda.so.1) is not usable here; " ADVICE_WITHOUT_DRIVER);
     void *context;
     int result = driver.retain(&context, (int)min_of(device, INT32_MAX));
     if (result != 0)

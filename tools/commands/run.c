@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <limits.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -94,6 +95,16 @@ static int run_program(char **command, const char *library, const char *run_name
     return status;
 }
 
+/* A static runtime that finds no driver makes no call that the library could see. */
+static void explain_no_log(const char *program) {
+    complain("no log: %s made no CUDA call that could be recorded. %s", program,
+             dlopen("libcuda.so.1", RTLD_LAZY)
+                 ? text_format("If it uses CUDA, see that it is dynamically linked, keeps LD_PRELOAD for its children, "
+                               "and can write to %s",
+                               logs_default_directory())
+                 : "NVIDIA's driver (libcuda.so.1) is not here; if the program uses CUDA, " ADVICE_WITHOUT_DRIVER);
+}
+
 static void report(const char *program, const char *run_name, int status) {
     struct found_logs found;
     /* A closed stderr must not cost the program's exit status. */
@@ -101,10 +112,7 @@ static void report(const char *program, const char *run_name, int status) {
     logs_find(&found, NULL, 0, NAMED_RUN, run_name);
     if (found.logs.count == 0) {
         if (!WIFEXITED(status) || WEXITSTATUS(status) < EXIT_NOT_EXECUTABLE)
-            complain("no log: %s made no CUDA call that could be recorded. If it uses CUDA, see that it is dynamically "
-                     "linked, "
-                     "keeps LD_PRELOAD for its children, and can write to %s",
-                     program, logs_default_directory());
+            explain_no_log(program);
         return;
     }
     struct model *model = model_build(&found, MODEL_SUMMARY);

@@ -4,6 +4,7 @@
 #include "model/replay.h"
 #include "model/sites.h"
 #include "model/survey.h"
+#include "model/timeline.h"
 
 /* With more processes than this, only the one that failed gets the detail. */
 enum { DETAILED_PROCESSES_MOST = 16 };
@@ -114,7 +115,7 @@ static void replay_all(struct model *model, enum model_depth depth) {
                            process < model->processes.items + DETAILED_PROCESSES_MOST;
         if (gets_detail && depth == MODEL_DETAILED) {
             replay_process(process, MODEL_TOTALS, 0);
-            replay_choose_series(process);
+            timeline_choose_series(process);
         }
         replay_process(process, gets_detail ? depth : MODEL_SUMMARY, witness_us);
     }

@@ -1,11 +1,11 @@
 #include "model/replay.h"
 
 #include "base/progress.h"
-#include "common/hash.h"
 #include "model/moment.h"
+#include "model/phases.h"
+#include "model/timeline.h"
 
-enum { SUMMARY_POINTS = 48, DETAILED_POINTS = 2048, STEPS_KEPT = 24, MARKS_MOST = 2000, PHASES_MOST = 4096 };
-enum { FAILURE_HOLDINGS_MOST = 16 };
+enum { STEPS_KEPT = 24, FAILURE_HOLDINGS_MOST = 16 };
 /* Slots of the live set that failures other than the judged one may scan, in all. */
 #define SCAN_BUDGET (UINT64_C(1) << 24)
 /* How far apart two threads' calls can be in the log and yet have overlapped in the driver. */
@@ -15,68 +15,21 @@ enum { FAILURE_HOLDINGS_MOST = 16 };
 /* How long the `wait` fallback would have waited. */
 #define WAIT_US 30000000
 
-struct phase_number {
-    uint64_t key;
-    size_t index;
-};
-
 struct replay {
     struct state state;
     enum model_depth depth;
-    uint64_t ordinal, slice_us, slice_end_us, witness_us, scan_budget;
-    uint64_t calm_until_us; /* neither of those two times comes before this */
-    size_t slice, next_failure;
+    uint64_t ordinal, witness_us, scan_budget;
+    uint64_t calm_until_us; /* neither that time nor the slice's end comes before this */
+    size_t next_failure;
     struct failure *last_failure, *last_scanned, *passed_judged;
     uint64_t scanned_revision, folded_free_revision;
     int64_t others_change_bytes; /* since the judged failure */
-    struct table phase_numbers;
-    struct phase *phase;
+    struct timeline timeline;
+    struct phases phases;
 };
 
 static enum moment_depth depth_at_least(const struct replay *replay, enum moment_depth least) {
     return replay->depth >= MODEL_BLOCKS ? MOMENT_BLOCKS : replay->depth == MODEL_TOTALS ? MOMENT_TOTALS : least;
-}
-
-static __attribute__((noinline)) void set_point(struct replay *replay, struct device *device, struct point *point) {
-    const struct device_state *now = state_device(&replay->state, device->number);
-    uint64_t *series_bytes = point->series_bytes;
-    *point = (struct point){true,
-                            device->usage[DEVICE_MEMORY].live_bytes,
-                            device->usage[TENSOR_MEMORY].live_bytes,
-                            state_free_bytes(now),
-                            state_footprint(now),
-                            max_of(point->most_live_bytes, device->usage[DEVICE_MEMORY].live_bytes)};
-    if (replay->depth == MODEL_DETAILED)
-        point->series_bytes = memcpy(series_bytes ? series_bytes : memory_new(sizeof now->series_bytes),
-                                     now->series_bytes, sizeof now->series_bytes);
-}
-
-/* Each slice starts from the state that the last one ended in. */
-static __attribute__((noinline)) void enter_slice(struct replay *replay) {
-    size_t slice = (size_t)(replay->state.time_us / replay->slice_us);
-    EACH_DEVICE (replay->state.process, device)
-        for (size_t at = replay->slice + 1; at <= slice && at < device->timeline.count; at++)
-            set_point(replay, device, &device->timeline.items[at]);
-    replay->slice = slice;
-    replay->slice_end_us = (slice + 1) * replay->slice_us;
-}
-
-static inline void raise_point(struct replay *replay, struct device *device) {
-    if (replay->slice >= device->timeline.count)
-        return;
-    struct point *point = &device->timeline.items[replay->slice];
-    uint64_t live_bytes = device->usage[DEVICE_MEMORY].live_bytes;
-    if (!point->reached || (device->has_tensors ? device->usage[TENSOR_MEMORY].live_bytes > point->tensor_bytes
-                                                : live_bytes > point->live_bytes))
-        set_point(replay, device, point);
-    else if (live_bytes > point->most_live_bytes)
-        point->most_live_bytes = live_bytes;
-}
-
-static void raise_phase(struct replay *replay) {
-    const struct usage *usage = replay->state.process->usage;
-    replay->phase->peak_bytes = max_of(replay->phase->peak_bytes, usage[DEVICE_MEMORY].live_bytes);
-    replay->phase->peak_tensor_bytes = max_of(replay->phase->peak_tensor_bytes, usage[TENSOR_MEMORY].live_bytes);
 }
 
 static struct recent *recent_of(struct replay *replay, uint32_t thread) {
@@ -138,9 +91,9 @@ static inline void on_alloc(struct replay *replay, const struct change *change, 
     site->last_thread = change->thread;
     state_add(&replay->state, change, absent_bytes);
     follow_series(replay, account, change->bytes);
-    raise_point(replay, device);
-    if (replay->phase)
-        raise_phase(replay);
+    timeline_raise(&replay->timeline, device);
+    if (replay->phases.current)
+        phases_raise(&replay->phases);
     recent->freed_bytes = 0;
     if (account->memory != DEVICE_MEMORY)
         return;
@@ -251,36 +204,6 @@ static void on_reading(struct replay *replay, const struct cudaspy_record *recor
     recent->freed_bytes = 0;
 }
 
-static struct phase *phase_named(struct replay *replay, struct cudaspy_text name) {
-    struct process *process = replay->state.process;
-    uint64_t key = hash_bytes(0, name.data, name.length) | 1;
-    struct phase_number *known = TABLE_FIND(&replay->phase_numbers, struct phase_number, key);
-    if (!known && process->phases.count < PHASES_MOST) {
-        known = TABLE_PUT(&replay->phase_numbers, struct phase_number, key);
-        known->index = process->phases.count;
-        ARRAY_ADD(process->phases, (struct phase){text_clean(name)});
-    }
-    return known ? &process->phases.items[known->index] : NULL;
-}
-
-static void on_phase(struct replay *replay, const struct cudaspy_record *record) {
-    struct process *process = replay->state.process;
-    bool is_mark = record->type == CUDASPY_MARK;
-    size_t current = replay->phase ? (size_t)(replay->phase - process->phases.items) : SIZE_MAX;
-    struct phase *phase = phase_named(replay, is_mark ? record->mark.name : record->phase.name);
-    replay->phase = is_mark ? phase : current == SIZE_MAX ? NULL : &process->phases.items[current];
-    if (phase && is_mark) {
-        phase->visits++;
-        raise_phase(replay);
-        if (process->marks.count < MARKS_MOST)
-            ARRAY_ADD(process->marks, (struct mark){record->time_us, phase->name});
-    } else if (phase) {
-        phase->visits += record->phase.visits;
-        phase->peak_bytes = max_of(phase->peak_bytes, record->phase.peak_bytes);
-        phase->peak_tensor_bytes = max_of(phase->peak_tensor_bytes, record->phase.peak_tensor_bytes);
-    }
-}
-
 static void on_other(struct replay *replay, const struct cudaspy_record *record) {
     struct state *state = &replay->state;
     struct device *const *devices = state->process->devices;
@@ -326,32 +249,29 @@ static void on_other(struct replay *replay, const struct cudaspy_record *record)
         break;
     case CUDASPY_MARK:
     case CUDASPY_PHASE:
-        on_phase(replay, record);
+        phases_record(&replay->phases, record);
         break;
     default:
         break;
     }
 }
 
-static void clear_results(struct process *process, size_t points) {
+static void clear_results(struct process *process) {
     memset(process->usage, 0, sizeof process->usage);
     process->phases.count = process->marks.count = 0;
     ARRAY_EACH (process->sites, site)
         memset(&site->usage, 0, sizeof *site - offsetof(struct site, usage));
     for (unsigned number = 0; number < DEVICES_MAX; number++) {
         struct device *device = process->devices[number];
-        if (!device)
-            continue;
-        memset(device->usage, 0, offsetof(struct device, series) - offsetof(struct device, usage));
-        for (size_t at = 0; device->used && number != CUDASPY_NO_DEVICE && at < points; at++)
-            ARRAY_ADD(device->timeline, (struct point){0});
+        if (device)
+            memset(device->usage, 0, offsetof(struct device, series) - offsetof(struct device, usage));
     }
 }
 
 static __attribute__((noinline)) void finish(struct replay *replay) {
     struct state *state = &replay->state;
     state->time_us = state->process->duration_us;
-    enter_slice(replay);
+    timeline_enter_slice(&replay->timeline);
     state_total(state);
     EACH_DEVICE (state->process, device) {
         device->end = moment_take(state, device->number, depth_at_least(replay, MOMENT_HISTORY));
@@ -361,7 +281,7 @@ static __attribute__((noinline)) void finish(struct replay *replay) {
             device->peak = device->end;
     }
     state_release(state);
-    TABLE_CLEAR(&replay->phase_numbers, struct phase_number);
+    phases_release(&replay->phases);
 }
 
 static __attribute__((noinline)) void bear_witness(struct replay *replay) {
@@ -376,9 +296,9 @@ static __attribute__((noinline)) void pass_time(struct replay *replay, uint64_t 
         replay->witness_us = UINT64_MAX;
     }
     replay->state.time_us = time_us;
-    if (time_us >= replay->slice_end_us)
-        enter_slice(replay);
-    replay->calm_until_us = min_of(replay->witness_us, replay->slice_end_us);
+    if (time_us >= replay->timeline.slice_end_us)
+        timeline_enter_slice(&replay->timeline);
+    replay->calm_until_us = min_of(replay->witness_us, replay->timeline.slice_end_us);
 }
 
 static __attribute__((noinline)) void play_record(struct replay *replay, const struct change *change,
@@ -411,13 +331,11 @@ static __attribute__((noinline, flatten)) void play(struct replay *replay, const
 }
 
 void replay_process(struct process *process, enum model_depth depth, uint64_t witness_unix_us) {
-    size_t points = depth == MODEL_DETAILED ? DETAILED_POINTS : SUMMARY_POINTS;
-    struct replay replay = {.depth = depth,
-                            .slice_us = process->duration_us / points + 1,
-                            .scan_budget = depth == MODEL_TOTALS ? 0 : SCAN_BUDGET};
+    struct replay replay = {
+        .depth = depth, .phases = {process}, .scan_budget = depth == MODEL_TOTALS ? 0 : SCAN_BUDGET};
     state_start(&replay.state, process);
-    replay.slice_end_us = replay.slice_us;
-    clear_results(process, points);
+    clear_results(process);
+    replay.timeline = timeline_start(&replay.state, depth == MODEL_DETAILED);
     replay.witness_us =
         witness_unix_us > process->start_unix_us ? witness_unix_us - process->start_unix_us : UINT64_MAX;
 
@@ -427,22 +345,4 @@ void replay_process(struct process *process, enum model_depth depth, uint64_t wi
     if (replay.witness_us != UINT64_MAX)
         bear_witness(&replay);
     finish(&replay);
-}
-
-void replay_choose_series(struct process *process) {
-    ARRAY_EACH (process->sites, site) {
-        struct device *device = process->devices[site->device];
-        if (!device || site->memory != state_followed(device) || !site->usage.peak_bytes)
-            continue;
-        const struct site *moving = site;
-        for (size_t rank = 1; rank < SERIES_MAX && moving; rank++)
-            if (!device->series[rank] || moving->usage.peak_bytes > device->series[rank]->usage.peak_bytes) {
-                const struct site *displaced = device->series[rank];
-                device->series[rank] = moving;
-                moving = displaced;
-            }
-    }
-    EACH_DEVICE (process, device)
-        for (unsigned rank = 1; rank < SERIES_MAX && device->series[rank]; rank++)
-            process->sites.items[device->series[rank] - process->sites.items].series = rank;
 }

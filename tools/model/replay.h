@@ -7,7 +7,4 @@
 /* `witness_unix_us`, unless 0, is when another process failed. */
 void replay_process(struct process *process, enum model_depth depth, uint64_t witness_unix_us);
 
-/* After one replay: picks the sites that get a band of their own in the next one's timeline. */
-void replay_choose_series(struct process *process);
-
 #endif

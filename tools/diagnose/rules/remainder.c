@@ -41,19 +41,21 @@ static void advise_on_largest(const struct holding *largest, struct finding *fin
                  SIZE_TEXT(largest->bytes), site->label);
 }
 
-/* The line whose size is nearly all of the free memory that the program once read, or NULL. */
-static const struct site *sized_from_card(const struct shortage *shortage, const struct holding *largest) {
+static bool is_most_of(uint64_t bytes, uint64_t reading_bytes) {
+    return bytes <= reading_bytes && bytes >= reading_bytes / 10 * 9;
+}
+
+/* The place whose size is nearly all of the free memory that the program once read, or NULL. */
+static const char *sized_from_card(const struct shortage *shortage, const struct holding *largest) {
     const struct holding *own = moment_holding(shortage->moment, shortage->site);
     uint64_t bytes = shortage->failure->bytes, reading_bytes = shortage->failure->old_reading_bytes;
     if (!reading_bytes)
         return NULL;
-    if (bytes == shortage->moment->total_bytes || (bytes <= reading_bytes && bytes >= reading_bytes / 10 * 9) ||
+    if (bytes == shortage->moment->total_bytes || is_most_of(bytes, reading_bytes) ||
         (own && is_all_of(own->bytes + bytes, reading_bytes) && bytes > reading_bytes / 16))
-        return shortage->site;
-    return largest && largest->blocks == 1 && largest->bytes <= reading_bytes &&
-                   largest->bytes >= reading_bytes / 10 * 9
-               ? largest->site
-               : NULL;
+        return site_place(shortage->site);
+    return largest && largest->blocks == 1 && is_most_of(largest->bytes, reading_bytes) ? site_place(largest->site)
+                                                                                        : NULL;
 }
 
 /* A sentence that gives another reading of the log, or NULL if there is none. */
@@ -65,10 +67,10 @@ static const char *other_reading(const struct shortage *shortage, const struct h
     const struct holding *pool = opaque_pool(shortage->moment);
     if (pool)
         return text_format("How much of %s's pool is idle cannot be seen.", pool->site->owner_name);
-    const struct site *sized = sized_from_card(shortage, largest);
+    const char *sized = sized_from_card(shortage, largest);
     if (sized)
         return text_format("But if %s takes its size from the card, no card will do: leave a larger margin there.",
-                           site_place(sized));
+                           sized);
     /* It stopped rising before the failure, as a load does, and as a leak in an earlier phase does. */
     if (largest && largest->kept_free_cycles >= PILE_CYCLES_LEAST && !largest->drains &&
         largest->kept_bytes >= shortage->short_bytes &&
