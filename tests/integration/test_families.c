@@ -83,6 +83,7 @@ TEST(the_driver_answers_the_same_when_recorded, EITHER) {
 }
 
 TEST(each_of_many_stacks_keeps_its_own_call, SIMULATED) {
+    skip_under_sanitizers();
     must("$RECORD $BUILD/tests/bench/workload synchronous 6000 1 5000");
     ck_assert_str_eq(must("$CUDASPY events --kind alloc,free | awk '!/^#/ {print $4, $5, $9}' | sort -u"),
                      "alloc cuMemAlloc pair\nfree cuMemFree pair\n");
