@@ -93,8 +93,7 @@ check-compilers:
 	@scripts/setup.sh build extras headers
 	for compiler in gcc clang; do for version in 12 13; do \
 	    $(MAKE) --no-print-directory -s -j$(JOBS) BUILD=$(BUILD)/$$compiler-$$version CC=$$compiler CFLAGS='-O2 -g -Werror' \
-	        CUDA_INCLUDE=build/headers/$$version/targets/x86_64-linux/include $(COMPILERS_GOAL) || exit; done; done
-COMPILERS_GOAL ?= all sim
+	        CUDA_INCLUDE=build/headers/$$version/targets/x86_64-linux/include all sim || exit; done; done
 
 # The tests of the packages, and the suites with the tarball's library and program in place of the build's.
 check-dist: dist test-programs

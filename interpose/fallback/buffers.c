@@ -39,7 +39,8 @@ static bool make_room(void) {
 }
 
 static bool grant(const struct buffer *buffer, unsigned device) {
-    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, (int)device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = (int)device},
+                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     return driver.set_access(buffer->address, buffer->mapped_bytes, &access, 1) == CUDA_SUCCESS;
 }
 

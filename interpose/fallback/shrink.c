@@ -35,8 +35,9 @@ bool shrink_host_has_room(unsigned device, uint64_t bytes) {
 
 static CUmemAllocationProp host_properties(unsigned device) {
     int node = driver_attribute(device, DRIVER_ATTRIBUTE_HOST_NUMA_ID);
-    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .location = {(CUmemLocationType)DRIVER_LOCATION_HOST_NUMA, node > 0 ? node : 0}};
+    return (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = (CUmemLocationType)DRIVER_LOCATION_HOST_NUMA, .id = node > 0 ? node : 0}};
 }
 
 /* The handle is released at once: its memory then lasts exactly as long as the mapping. */
@@ -113,11 +114,11 @@ static const char *fill(struct build *build, bool truncate) {
 }
 
 struct rescue shrink_buffer(const struct origin *origin, uint64_t bytes, bool truncate) {
-    struct build build = {
-        .origin = {.kind = CUDASPY_KIND_VMM, .device = origin->device},
-        .buffer = {.bytes = bytes, .device = origin->device, .context = driver_current_context()},
-        .on_device = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, origin->device}},
-        .on_host = host_properties(origin->device)};
+    struct build build = {.origin = {.kind = CUDASPY_KIND_VMM, .device = origin->device},
+                          .buffer = {.bytes = bytes, .device = origin->device, .context = driver_current_context()},
+                          .on_device = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = origin->device}},
+                          .on_host = host_properties(origin->device)};
     size_t granule_bytes = 0;
     if (driver.granularity(&granule_bytes, &build.on_device, CU_MEM_ALLOC_GRANULARITY_MINIMUM) != CUDA_SUCCESS ||
         !granule_bytes)

@@ -129,7 +129,7 @@ static void ask_about_graphs(CUstream stream) {
 
 static void ask_about_vmm(void) {
     CUmemAllocationProp properties = on_device(0),
-                        on_host = {CU_MEM_ALLOCATION_TYPE_PINNED, .location = {(CUmemLocationType)3, 0}};
+                        on_host = {CU_MEM_ALLOCATION_TYPE_PINNED, .location = {.type = (CUmemLocationType)3, .id = 0}};
     CUmemGenericAllocationHandle first, second;
     CUdeviceptr range;
     CUipcMemHandle shared;

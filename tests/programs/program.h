@@ -59,7 +59,7 @@ static inline size_t whole_pages(size_t bytes) {
 
 static inline CUmemAllocationProp on_device(int device) {
     return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+                                 .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
 }
 
 /* `idle` does nothing, `touch` stores through its argument, and `deep_stack` has 64 KiB of local memory. */

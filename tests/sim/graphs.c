@@ -94,7 +94,7 @@ static CUresult answer_last(CUresult result, CUgraphNode *out, CUgraph graph) {
 
 static CUresult describe(CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS *out) {
     *out = (CUDA_MEM_ALLOC_NODE_PARAMS){.bytesize = node->bytes, .dptr = node->address};
-    out->poolProps.location = (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, node->device};
+    out->poolProps.location = (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = node->device};
     return CUDA_SUCCESS;
 }
 
