@@ -131,7 +131,7 @@ static void note_circumstances(struct verdict *verdict) {
         text_add(
             &verdict->notes,
             "another thread then got that size, and the program exited with 0; if that was a retry, nothing is wrong");
-    else if (process->ended == ENDED_EXIT && process->exit_status == 0 && !process->crash_result)
+    else if (process_exited_well(process) && !process->crash_result)
         text_add(&verdict->notes, "the program still exited with 0; if it expects this refusal, nothing is wrong");
     if (process->crash_result && process->crash_ordinal > failure->ordinal)
         text_add(&verdict->lead.advice,
@@ -195,7 +195,7 @@ static bool find_hidden_failure(const struct model *model, struct finding *findi
             if (!pool && cupy_limit)
                 pool = HOLDING_WITH_MOST(&device->peak, DEVICE_MEMORY, bytes);
             if (!pool || (pool->site->owner < OWNER_XLA && !cupy_limit) || process->ended == ENDED_RUNNING ||
-                (process->ended == ENDED_EXIT && process->exit_status == 0))
+                process_exited_well(process))
                 continue;
             *finding = (struct finding){"unexplained", "a framework's pool may have run out", .process = process};
             finding_blame(finding, pool);

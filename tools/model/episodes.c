@@ -166,7 +166,7 @@ static enum outcome outcome_of(const struct episodes *episodes, const struct tab
     if (failure->has_rescue && failure->rescue.mode)
         return OUTCOME_RESCUED;
     bool crashed = process->crash_result && process->crash_ordinal > failure->ordinal;
-    bool ended_well = process->ended == ENDED_EXIT && process->exit_status == 0;
+    bool ended_well = process_exited_well(process);
     /* Work that ran straight into an error exit may have been the failure going unchecked. */
     bool fell_over =
         process->ended == ENDED_EXIT && !ended_well && process->duration_us - failure->time_us < CASCADE_US;

@@ -111,13 +111,13 @@ static void replay_all(struct model *model, enum model_depth depth) {
         bool is_neighbour =
             model->judged && process != model->judged && strcmp(process->host, model->judged->host) == 0;
         uint64_t witness_us = is_neighbour ? failed_at_us(model->judged) : 0;
-        bool gets_detail = depth != MODEL_DETAILED || process == model->judged ||
-                           process < model->processes.items + DETAILED_PROCESSES_MOST;
-        if (gets_detail && depth == MODEL_DETAILED) {
+        bool is_shown = process == model->judged || process < model->processes.items + DETAILED_PROCESSES_MOST;
+        enum model_depth own_depth = depth == MODEL_DETAILED && !is_shown ? MODEL_SUMMARY : depth;
+        if (own_depth == MODEL_DETAILED) {
             replay_process(process, MODEL_TOTALS, 0);
             timeline_choose_series(process);
         }
-        replay_process(process, gets_detail ? depth : MODEL_SUMMARY, witness_us);
+        replay_process(process, own_depth, witness_us);
     }
 }
 

@@ -295,6 +295,10 @@ static inline bool site_is_shown(const struct site *site, const struct device *d
            (site->memory == DEVICE_MEMORY && !(site->owner == OWNER_PYTORCH && device->has_tensors));
 }
 
+static inline bool process_exited_well(const struct process *process) {
+    return process->ended == ENDED_EXIT && process->exit_status == 0;
+}
+
 static inline bool site_is_refused(const struct site *site) {
     return site->refused_serial > site->last_serial;
 }

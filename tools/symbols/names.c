@@ -4,12 +4,10 @@
 
 #include "base/text.h"
 
-#define FILLERS                                                                                                     \
-    "device dev gpu cuda cu d x my mem memory buffer buf bytes byte raw checked check safe must try or die exit "   \
-    "abort "                                                                                                        \
-    "throw fail and zero zeroed async managed pinned host aligned impl internal wrapper helper on do with retry n " \
-    "util "                                                                                                         \
-    "utils "
+#define FILLERS                                                                                              \
+    "device dev gpu cuda cu d x my mem memory buffer buf bytes byte raw checked check safe must try or die " \
+    "exit abort throw fail and zero zeroed async managed pinned host aligned impl internal wrapper helper "  \
+    "on do with retry n util utils "
 #define ALLOCATORS "alloc allocate allocator malloc calloc xmalloc xalloc dalloc dmalloc mallocator "
 /* These say "allocate" only beside a word for memory. */
 #define VAGUE_VERBS "new get take grab make create reserve "

@@ -26,6 +26,11 @@ static uint64_t cycles_of(const struct holding *holding) {
     return in_network && holding->kept_free_cycles < DEEPER_THAN_ANY_NETWORK ? 0 : holding->kept_free_cycles;
 }
 
+/* A refused request would have been one more cycle. */
+static bool has_frees_between(const struct holding *holding) {
+    return cycles_of(holding) + holding->was_refused >= CYCLES_LEAST;
+}
+
 static enum leak_evidence weigh_kept(const struct moment *moment, const struct holding *holding) {
     const struct site *site = holding->site;
     if (!holding->still_rising)
@@ -35,7 +40,7 @@ static enum leak_evidence weigh_kept(const struct moment *moment, const struct h
     bool may_be_needed = holding->drains >= DRAINS_LEAST || !holding->stacks_repeat || holding->named_as_load ||
                          holding->kept_bytes / holding->kept_blocks > moment->total_bytes / 16 ||
                          holding->rounding_bytes > holding->bytes / 4;
-    if (cycles_of(holding) + holding->was_refused >= CYCLES_LEAST)
+    if (has_frees_between(holding))
         return min_of(cycles_of(holding), holding->own_cycles) >= CYCLES_SURE && !may_be_needed ? SURE_LEAK
                                                                                                 : LIKELY_LEAK;
     bool may_be_layers = site->traits & (TRAIT_IN_FORWARD | TRAIT_BACKWARD) ||
@@ -91,7 +96,7 @@ static void describe_backlog(const struct holding *holding, struct finding *find
 }
 
 static void describe_kept(const struct holding *holding, size_t others, struct finding *finding) {
-    bool frees_between = cycles_of(holding) + holding->was_refused >= CYCLES_LEAST;
+    bool frees_between = has_frees_between(holding);
     bool others_matter = others && finding->avoidable_bytes - holding->kept_bytes > holding->kept_bytes / 20;
     const struct frame *caller = sites_telling_caller(finding->process, holding->site, holding->busiest_stack);
     finding->summary = text_format(
@@ -130,8 +135,9 @@ bool leak_find(const struct moment *moment, bool moved_on, struct finding *findi
     finding->site = worst->site;
     finding->stack = worst->busiest_stack;
     bool is_dense = worst->kept_span_cycles <= LOAD_CYCLES_A_BLOCK * worst->kept_blocks;
-    finding->measured = leak_is_sure(moment, worst) && !(moved_on && is_dense);
-    if (weigh(moment, worst) == BACKLOG)
+    enum leak_evidence evidence = weigh(moment, worst);
+    finding->measured = evidence == SURE_LEAK && !(moved_on && is_dense);
+    if (evidence == BACKLOG)
         describe_backlog(worst, finding);
     else
         describe_kept(worst, others, finding);
