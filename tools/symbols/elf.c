@@ -144,8 +144,8 @@ static void resolve_all(struct module *module, Dwfl_Module *opened) {
         ARRAY_ADD(lookup.wanted, (struct wanted){(*location)->offset - 1, *location});
     ARRAY_SORT_BY_KEY(lookup.wanted);
     read_symbols(opened, &lookup);
-    /* It is at the bottom of every stack, nobody needs its lines, and unpacking them takes longer than most reports. */
-    if (!text_starts(module->name, "libc.so"))
+    /* These are under every stack, nobody needs their lines, and reading them takes longer than most reports. */
+    if (!text_starts_any(module->name, "libc.so libpython3. python3."))
         read_debug_information(opened, &lookup);
     ARRAY_EACH (lookup.wanted, wanted) {
         if (wanted->location->frames.count == 0)
