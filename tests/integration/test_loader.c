@@ -73,9 +73,9 @@ TEST_EACH(another_dlsym_hook_still_runs, SIMULATED, orders) {
 
 TEST(rtld_next_is_right_in_an_unoptimised_build, SIMULATED) {
     skip_under_sanitizers();
-    must("env -u MAKEFLAGS make -s -j2 -C $SOURCE BUILD=$PWD/plain CFLAGS=-O0 LTO= $PWD/plain/libcudaspy.so && " LIBRARY
-         " -o other.so $FIXTURES/other_hook.c -ldl");
-    ck_assert_str_eq(must("LD_PRELOAD=$PWD/plain/libcudaspy.so:$PWD/other.so $PROGRAMS/traps plain"),
+    must("env -u MAKEFLAGS make -s -j2 -C $SOURCE BUILD=$BUILD/plain CFLAGS=-O0 LTO= $BUILD/plain/libcudaspy.so");
+    must(LIBRARY " -o other.so $FIXTURES/other_hook.c -ldl");
+    ck_assert_str_eq(must("LD_PRELOAD=$BUILD/plain/libcudaspy.so:$PWD/other.so $PROGRAMS/traps plain"),
                      "wrapped: done\nno lookups, 3 allocations\n");
     ck_assert_str_eq(TEXT(report(""), "/processes/0/devices/0/peak/sites/0/stack/0/function"), "churn");
 }

@@ -224,6 +224,11 @@ SITE void competing(void) {
     exit(gave_up);
 }
 
+enum { CHURNING_THREADS = 8 };
+
+/* On a busy machine the threads could otherwise take turns, and never run short. */
+static pthread_barrier_t all_hold_buffers;
+
 static void *churn(void *number) {
     uint64_t seed = (uintptr_t)number * 7919;
     CUdeviceptr buffers[4] = {0};
@@ -231,6 +236,8 @@ static void *churn(void *number) {
     MUST(cuCtxSetCurrent(context));
     for (size_t step = 0; step < 64; step++) {
         size_t slot = step % 4;
+        if (step == 4)
+            pthread_barrier_wait(&all_hold_buffers);
         stamp(buffers[slot], sizes[slot], buffers[slot], true);
         MUST(cuMemFree(buffers[slot]));
         sizes[slot] = step < 60 ? 8 + next_random(&seed) % (100 * MIB) : 0;
@@ -243,7 +250,8 @@ static void *churn(void *number) {
 SITE void many_threads(void) {
     leave_room();
     size_t before = free_memory();
-    run_threads(8, churn);
+    pthread_barrier_init(&all_hold_buffers, NULL, CHURNING_THREADS);
+    run_threads(CHURNING_THREADS, churn);
     expect_nothing_left(before);
 }
 
