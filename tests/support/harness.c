@@ -4,27 +4,44 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <locale.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "common/options.h"
 #include "render/screen.h"
+#include "support/workers.h"
 
 bool on_real_gpu;
 
-static struct registered {
+struct registered {
     const char *file;
     const TTest *test;
     enum where where;
     size_t count;
-} registered[512];
-static size_t registered_count;
-static char root[] = "/tmp/cudaspy-test-XXXXXX", test_name[128];
-static int *skipped; /* shared with the tests' processes */
+};
+
+static ARRAY(struct registered) registered;
+static char root[PATH_MAX], test_name[128];
+static _Atomic size_t *skipped; /* shared with the tests' processes */
 
 void harness_register(const char *file, const TTest *test, enum where where, size_t count) {
-    registered[registered_count++] = (struct registered){file, test, where, count};
+    ARRAY_ADD(registered, ((struct registered){file, test, where, count}));
+}
+
+static void prepend_to(const char *variable, const char *directory) {
+    const char *others = getenv(variable);
+    setenv(variable, others ? text_format("%s:%s", directory, others) : directory, 1);
+}
+
+/* Processes that load one file as their driver share a host's cap, so each worker has a copy. */
+static void use_simulated_driver(void) {
+    const char *copy = text_format("%s/.sim-%d", root, getppid());
+    if (access(copy, F_OK) != 0)
+        must("cp -a $BUILD/sim %s", text_for_shell(copy));
+    prepend_to("LD_LIBRARY_PATH", copy);
+    unsetenv("CUDA_VISIBLE_DEVICES");
 }
 
 void harness_enter(const char *name, int index) {
@@ -32,6 +49,8 @@ void harness_enter(const char *name, int index) {
     const char *directory = text_format("%s/%s", root, test_name);
     ck_assert(mkdir(directory, 0700) == 0 && chdir(directory) == 0);
     setenv("CUDASPY_SIM_STATE", text_format("%s/.cards", directory), 1);
+    if (!on_real_gpu)
+        use_simulated_driver();
 }
 
 void skip(const char *reason) {
@@ -194,14 +213,26 @@ static void keep_logs(void) {
                       "\"$d\"; done >/dev/null 2>&1");
 }
 
+/* A version manager's `python3` is a script that takes longer than most tests. */
+static void bypass_python_shim(void) {
+    char directory[PATH_MAX];
+    FILE *answer = popen("python3 -c 'import shutil, sys, os; shutil.which(\"python3\") == sys.executable or "
+                         "print(os.path.dirname(sys.executable), end=\"\")' 2>/dev/null",
+                         "r");
+    if (fgets(directory, sizeof directory, answer))
+        prepend_to("PATH", directory);
+    pclose(answer);
+}
+
 static void set_environment(void) {
     char build[PATH_MAX], source[PATH_MAX];
+    snprintf(root, sizeof root, "%s/cudaspy-test-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
     if (!realpath("/proc/self/exe", build) || !getcwd(source, sizeof source) || !mkdtemp(root))
         exit(complain("cannot set up: %s", strerror(errno)));
     *strstr(build + strlen(build) - strlen("/tests/check"), "/tests/check") = '\0';
     for (size_t index = 0; index < COUNT_OF(option_rows); index++)
         unsetenv(option_rows[index].variable);
-    const char *runtime = getenv("SANITIZER_RUNTIME"), *paths = getenv("LD_LIBRARY_PATH");
+    const char *runtime = getenv("SANITIZER_RUNTIME");
     setenv("TEST_ROOT", root, 1);
     setenv("BUILD", build, 1);
     setenv("SOURCE", source, 1);
@@ -214,10 +245,7 @@ static void set_environment(void) {
     setenv("FIXTURES", text_format("%s/tests/fixtures", source), 1);
     setenv("DRIVER", text_format("-L%s/sim -l:libcuda.so.1", build), 1);
     setenv("PYTHONDONTWRITEBYTECODE", "1", 1);
-    if (on_real_gpu)
-        return;
-    unsetenv("CUDA_VISIBLE_DEVICES");
-    setenv("LD_LIBRARY_PATH", text_format("%s/sim%s%s", build, paths ? ":" : "", paths ? paths : ""), 1);
+    bypass_python_shim();
 }
 
 static bool is_chosen(const struct registered *entry, char **words) {
@@ -227,35 +255,35 @@ static bool is_chosen(const struct registered *entry, char **words) {
     return chosen && entry->where & (on_real_gpu ? REAL : getenv("PACKAGES") ? SIMULATED | PACKAGED : SIMULATED);
 }
 
+/* Tests on a GPU measure and fill it, so they take turns. The others spend some of their time waiting. */
+static size_t worker_count(void) {
+    cpu_set_t cores;
+    if (on_real_gpu || sched_getaffinity(0, sizeof cores, &cores) != 0)
+        return 1;
+    uint64_t count = (uint64_t)CPU_COUNT(&cores) + 1;
+    if (getenv("TEST_JOBS") && (!count_parse(getenv("TEST_JOBS"), &count) || count == 0))
+        exit(complain("TEST_JOBS \"%s\": expected how many tests to run at once", getenv("TEST_JOBS")));
+    return count;
+}
+
 /* check [--gpu] [WORD...] runs the tests whose file or name contains a word, from the top of the checkout. */
 int main(int count, char **arguments) {
     setlocale(LC_CTYPE, "C.UTF-8");
     on_real_gpu = count > 1 && strcmp(arguments[1], "--gpu") == 0;
+    size_t workers = worker_count();
     set_environment();
     skipped = mmap(NULL, sizeof *skipped, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     check_set_max_msg_size(1 << 20);
-    SRunner *runner = srunner_create(NULL);
-    TCase *group = NULL;
-    const char *file = "";
-    for (const struct registered *entry = registered; entry < registered + registered_count; entry++) {
-        if (!is_chosen(entry, arguments + 1 + on_real_gpu))
-            continue;
-        if (strcmp(file, entry->file) != 0) {
-            Suite *suite = suite_create(file = entry->file);
-            suite_add_tcase(suite, group = tcase_create(on_real_gpu ? "gpu" : "simulated"));
-            tcase_set_timeout(group, 300);
-            srunner_add_suite(runner, suite);
-        }
-        tcase_add_loop_test(group, entry->test, 0, (int)entry->count);
-    }
-    srunner_run_all(runner, CK_ENV);
-    int run = srunner_ntests_run(runner), failed = srunner_ntests_failed(runner);
-    srunner_free(runner);
+    test_queue queue = {0};
+    ARRAY_EACH (registered, entry)
+        for (int index = 0; index < (int)entry->count && is_chosen(entry, arguments + 1 + on_real_gpu); index++)
+            ARRAY_ADD(queue, ((struct queued_test){entry->file, entry->test, index}));
+    size_t failed = queue.count - workers_run(&queue, workers);
     keep_logs();
     if (failed)
         printf("The tests' directories are in %s\n", root);
     else
         (void)!system("rm -rf \"$TEST_ROOT\"");
-    printf("%d passed, %d failed, %d skipped\n", run - failed - *skipped, failed, *skipped);
-    return failed > 0 || run == 0;
+    printf("%zu passed, %zu failed, %zu skipped\n", queue.count - failed - *skipped, failed, *skipped);
+    return failed > 0 || queue.count == 0;
 }
