@@ -115,7 +115,7 @@ for purpose; do
         command -v mypy >/dev/null || need_conda mypy-tool mypy=1
         ;;
     extras)
-        need_packages clang libclang-rt-dev chromium openmpi-bin prometheus golang-go man-db zsh bash-completion
+        need_packages bindfs clang libclang-rt-dev chromium openmpi-bin prometheus golang-go man-db zsh bash-completion
         need_node_modules
         ;;
     pythons) for version in 3.10 3.11 3.12 3.13 3.14; do need_conda "pythons/$version" "python=$version" || true; done ;;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "common/units.h"
@@ -22,27 +22,15 @@ static uint64_t page_bytes(void) {
     return (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
-static bool is_on_network(int descriptor) {
-    /* NFS, Lustre, GPFS, BeeGFS, Ceph, CIFS, SMB2, PanFS, WekaFS, 9p and FUSE. */
-    static const uint32_t types[] = {0x6969,     0x0BD00BD0, 0x47504653, 0x19830326, 0x00C36400, 0xFF534D42,
-                                     0xFE534D42, 0xAAD7AAEA, 0x18031977, 0x01021997, 0x65735546};
-    struct statfs system;
-    if (fstatfs(descriptor, &system) != 0)
-        return false;
-    for (size_t index = 0; index < COUNT_OF(types); index++)
-        if ((uint32_t)system.f_type == types[index])
-            return true;
-    return false;
-}
-
 int file_check(struct log_file *file) {
-    struct stat status;
-    if (!descriptor_is_ours(&file->descriptor, &status)) {
-        int error = descriptor_reopen(&file->descriptor, file->path, &status);
-        if (error)
-            return error;
-    }
-    return status.st_nlink == 0 || (uint64_t)status.st_size < file->end_offset ? ESTALE : 0;
+    int error = descriptor_is_ours(&file->descriptor) ? 0 : descriptor_reopen(&file->descriptor, file->path);
+    if (error)
+        return error;
+    /* Not fstat: to give a file's times, NFS first writes out all its pages, and waits. */
+    struct statx status;
+    if (statx(file->descriptor.number, "", AT_EMPTY_PATH, STATX_NLINK | STATX_SIZE, &status) != 0)
+        return errno;
+    return status.stx_nlink == 0 || status.stx_size < file->end_offset ? ESTALE : 0;
 }
 
 int file_write_at(int descriptor, const void *data, size_t length, uint64_t offset) {
@@ -117,10 +105,8 @@ int file_create(struct log_file *file, const char *directory, const char *stem, 
     int descriptor = realpath(directory, file->path) ? create_unused(file, stem) : -1;
     if (descriptor < 0)
         return errno;
-    struct cudaspy_header header = {.version = CUDASPY_FORMAT_VERSION,
-                                    .header_bytes = sizeof header,
-                                    .features = is_on_network(descriptor) ? CUDASPY_APPENDED : 0,
-                                    .end_offset = sizeof header};
+    struct cudaspy_header header = {
+        .version = CUDASPY_FORMAT_VERSION, .header_bytes = sizeof header, .end_offset = sizeof header};
     memcpy(header.magic, CUDASPY_MAGIC, sizeof header.magic);
     int error = file_write_at(descriptor, &header, sizeof header, 0);
     if (!error)
@@ -130,22 +116,41 @@ int file_create(struct log_file *file, const char *directory, const char *stem, 
     return error;
 }
 
-/* Storing into a hole on a full disk would raise SIGBUS, so the blocks are allocated before they are mapped. */
+/* Storing into a hole raises SIGBUS on a full disk, and on a network file system first fetches the page from the
+ * server. A write only takes pages and quota, whereas fallocate waits for the disk or the server, where it is offered
+ * at all. Makes the file `wanted_end` long, or as near to that as there is room for. */
+static int write_zeros(struct log_file *file, uint64_t wanted_end) {
+    static char zeros[STEP_LEAST_BYTES];
+    struct iovec parts[WINDOW_BYTES / sizeof zeros];
+    int count = 0;
+    for (uint64_t offset = file->allocated_bytes; offset < wanted_end; offset += sizeof zeros)
+        parts[count++] = (struct iovec){zeros, min_of(sizeof zeros, wanted_end - offset)};
+    ssize_t written = TEMP_FAILURE_RETRY(pwritev(file->descriptor.number, parts, count, (off_t)file->allocated_bytes));
+    if (written <= 0)
+        return written < 0 ? errno : ENOSPC;
+    file->allocated_bytes += (uint64_t)written;
+    return 0;
+}
+
 static int extend(struct log_file *file, int descriptor, uint64_t needed_end) {
     uint64_t end = file->end_offset, start = end / page_bytes() * page_bytes();
     uint64_t wanted = start + min_of(max_of(end, STEP_LEAST_BYTES), WINDOW_BYTES);
     /* After exit only a few frees follow, and nothing will trim the file again. */
     wanted = file->header->exit_us ? round_up(needed_end, 4 * KIB) : min_of(wanted, end + file->step_most_bytes);
     wanted = max_of(wanted, needed_end);
-    int error = posix_fallocate(descriptor, (off_t)end, (off_t)(wanted - end));
-    if (error && posix_fallocate(descriptor, (off_t)end, (off_t)((wanted = round_up(needed_end, 512)) - end)) != 0)
-        return error;
+    while (file->allocated_bytes < needed_end) {
+        int error = write_zeros(file, wanted);
+        if (error) {
+            /* What was added lies outside the window. */
+            file->allocated_bytes = end;
+            return error;
+        }
+    }
     /* The process may have used up its mappings, which is one of the shortages to be recorded. */
     if (!map_at(file->window, WINDOW_BYTES, descriptor, start))
         return ftruncate(descriptor, (off_t)end) == 0 ? adopt_unmapped(file, *file->header) : errno;
-    madvise(file->window, wanted - start, MADVISE_POPULATE_WRITE);
+    madvise(file->window, file->allocated_bytes - start, MADVISE_POPULATE_WRITE);
     file->window_offset = start;
-    file->allocated_bytes = wanted;
     return 0;
 }
 
@@ -186,6 +191,11 @@ int file_append(struct log_file *file, struct cudaspy_text bytes) {
 void file_store_header(struct log_file *file) {
     if (!file->window)
         write_unmapped(file, file->header, sizeof *file->header, 0);
+}
+
+void file_share(struct log_file *file) {
+    /* Closing any descriptor of a file sends it to the server, and on a local disk costs nothing. */
+    close(fcntl(file->descriptor.number, F_DUPFD_CLOEXEC, 0));
 }
 
 void file_trim(struct log_file *file) {

@@ -1,9 +1,10 @@
 /* The log's file: bytes that survive a kill, without ever harming the program. Hold the recorder's lock.
  *
- * On a local file system, records go into a preallocated shared mapping. On a network file system, where shared
- * mappings stall or lag, they go through write(2). Either way the file is flocked for as long as the process lives,
- * which is how a reader knows that it is running. Functions that can fail return 0 or an errno value; ESTALE means that
- * the file was deleted, replaced or cut short. */
+ * Records go into a shared mapping, on a network file system too: the kernel's cache of the file is the only memory
+ * that reaches other hosts after all of a job's processes have been killed. Where a file cannot be mapped, they go
+ * through write(2). Either way the file is flocked for as long as the process lives, which is how a reader knows that
+ * it is running. Functions that can fail return 0 or an errno value; ESTALE means that the file was deleted, replaced
+ * or cut short. */
 #ifndef RECORD_FILE_H
 #define RECORD_FILE_H
 
@@ -50,6 +51,9 @@ static inline void file_publish(struct log_file *file, uint64_t bytes) {
 
 /* Makes a change to *header reach the file. */
 void file_store_header(struct log_file *file);
+
+/* Lets other hosts see what has been written so far, which they otherwise may only half a minute later. */
+void file_share(struct log_file *file);
 
 /* Gives back the preallocated tail. Appending can go on. */
 void file_trim(struct log_file *file);

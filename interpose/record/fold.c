@@ -113,7 +113,8 @@ static int copy_tail(struct work *work, struct log_file *file, struct codec *cod
 }
 
 static void discard_some(struct work *work) {
-    if (!successor_discard_some(&work->successor) || !fold_plan_release_some(&work->plan))
+    successor_discard_quickly(&work->successor);
+    if (!fold_plan_release_some(&work->plan))
         return;
     /* In this order, because a fork in another thread may copy the state between the two. */
     state.work = NULL;

@@ -71,6 +71,11 @@ void log_open(const struct cudaspy_process *process) {
         note("recording to %s", quoted_path);
 }
 
+void log_share(void) {
+    if (state.writable)
+        file_share(&state.file);
+}
+
 uint64_t log_now_us(void) {
     return clock_us(CLOCK_MONOTONIC) - state.start_us;
 }

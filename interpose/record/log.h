@@ -10,6 +10,9 @@
 /* Creates the file and writes `process` as its first record. */
 void log_open(const struct cudaspy_process *process);
 
+/* Call once the log says whose it is. A reader on another host cannot tell which run an empty file belongs to. */
+void log_share(void);
+
 /* Fills in the thread and the time. The record is safe from a kill once this returns the bytes that it took. */
 size_t log_write(struct cudaspy_record *record);
 

@@ -107,6 +107,7 @@ static void open_log(void) {
     identity_write_settings();
     if (phase[0])
         write_mark();
+    log_share();
 }
 
 static void start(void *unused) {

@@ -2,12 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 
 #include "common/proc.h"
 #include "common/units.h"
-
-#define DISCARD_STEP_BYTES MIB
+#include "system/disposal.h"
 
 struct link {
     char text[32];
@@ -54,7 +52,7 @@ int successor_create(struct successor *successor, struct log_file *log) {
 }
 
 bool successor_is_open(const struct successor *successor) {
-    return descriptor_is_ours(&successor->descriptor, &(struct stat){0});
+    return descriptor_is_ours(&successor->descriptor);
 }
 
 static void flush(struct successor *successor) {
@@ -106,34 +104,16 @@ int successor_take_over(struct successor *successor, struct log_file *log) {
     return file_adopt(log, next, header);
 }
 
-static void remove_name(struct successor *successor) {
+void successor_discard(struct successor *successor) {
     if (successor->has_name)
         unlink(successor->path);
     successor->has_name = false;
-}
-
-void successor_discard(struct successor *successor) {
-    remove_name(successor);
     descriptor_close(&successor->descriptor);
 }
 
-/* The kernel grants a write lease only if nobody else has the file open. An opener in that instant would send us a
- * signal, so it is one that is ignored by default. */
-static bool is_unshared(int number) {
-    return fcntl(number, F_SETSIG, SIGURG) == 0 && fcntl(number, F_SETLEASE, F_WRLCK) == 0 &&
-           fcntl(number, F_SETLEASE, F_UNLCK) == 0;
-}
-
-bool successor_discard_some(struct successor *successor) {
-    remove_name(successor);
-    struct stat status;
-    int number = successor->descriptor.number;
-    /* A reader of the previous log must find it whole. Closing is then quick, since the reader is the one to free it.
-     */
-    if (descriptor_is_ours(&successor->descriptor, &status) && status.st_nlink == 0 &&
-        (uint64_t)status.st_size > DISCARD_STEP_BYTES && is_unshared(number) &&
-        ftruncate(number, status.st_size - (off_t)DISCARD_STEP_BYTES) == 0)
-        return false;
-    descriptor_close(&successor->descriptor);
-    return true;
+void successor_discard_quickly(struct successor *successor) {
+    int holder = successor_is_open(successor) ? disposal_hold(successor->descriptor.number) : -1;
+    successor_discard(successor);
+    if (holder >= 0)
+        close(holder);
 }

@@ -29,9 +29,8 @@ static inline uint64_t successor_bytes(const struct successor *successor) {
 /* On success `log` carries on in this file. */
 int successor_take_over(struct successor *successor, struct log_file *log);
 
-/* Removes whichever file is no longer needed. Freeing a large one takes long, so the second call frees a part of it,
- * and returns true when none is left. */
+/* Removes whichever file is no longer needed. The second leaves it to the kernel to free the file's blocks later. */
 void successor_discard(struct successor *successor);
-bool successor_discard_some(struct successor *successor);
+void successor_discard_quickly(struct successor *successor);
 
 #endif

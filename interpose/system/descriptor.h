@@ -4,24 +4,27 @@
 #define SYSTEM_DESCRIPTOR_H
 
 #include <stdbool.h>
-#include <sys/stat.h>
+#include <sys/types.h>
+
+struct file_identity {
+    dev_t device;
+    ino_t inode;
+};
 
 /* Zeroed, it is closed. */
 struct descriptor {
     bool is_open;
     int number;
-    dev_t device;
-    ino_t inode;
+    struct file_identity file;
 };
 
 /* Takes over an open descriptor, and locks its file for as long as that stays open. */
 struct descriptor descriptor_keep(int number);
 
-/* Fills *status if it is. */
-bool descriptor_is_ours(const struct descriptor *descriptor, struct stat *status);
+bool descriptor_is_ours(const struct descriptor *descriptor);
 
 /* For one that is no longer ours. Returns 0 or an errno value: ESTALE if `path` is now another file. */
-int descriptor_reopen(struct descriptor *descriptor, const char *path, struct stat *status);
+int descriptor_reopen(struct descriptor *descriptor, const char *path);
 
 void descriptor_close(struct descriptor *descriptor);
 

@@ -230,6 +230,28 @@ def recording():
         compare(f"start-up, {mode}", take_turns(starts, 101), "ms", 2)
 
 
+@contextmanager
+def remote_directory():
+    """NETWORK_DIR, or else a FUSE mount, whose every request goes to a server process."""
+    if "NETWORK_DIR" in os.environ:
+        with tempfile.TemporaryDirectory(dir=os.environ["NETWORK_DIR"]) as directory:
+            yield directory
+        return
+    with tempfile.TemporaryDirectory() as server, tempfile.TemporaryDirectory() as client:
+        output(["bindfs", "--no-allow-other", server, client])
+        try:
+            yield client
+        finally:
+            output(["fusermount", "-uz", client])
+
+
+def network():
+    local = SIMULATED + RECORD[1:]
+    with remote_directory() as directory:
+        places = {"bare": SIMULATED, "over the network": [*local, f"CUDASPY_DIR={directory}"], "on a local disk": local}
+        compare_commands("simulated pair", places, [WORKLOAD, "synchronous", "1000000"])
+
+
 def pauses():
     driver = f"{BUILD}/tests/bench/instant_driver.so"
     preloads = {"bare": driver, "cudaspy": f"{BUILD}/libcudaspy.so:{driver}"}
@@ -342,6 +364,7 @@ def main():
         pytorch: has_gpu and find_spec("torch"),
         pools: has_gpu and find_spec("jax") and find_spec("cupy"),
         recording: True,
+        network: "NETWORK_DIR" in os.environ or shutil.which("bindfs"),
         pauses: True,
         analysis: True,
         wide: True,
@@ -352,7 +375,7 @@ def main():
         for section, possible in sections.items():
             if section.__name__ in sys.argv[2:] or not sys.argv[2:]:
                 print(
-                    f"== {section.__name__}{'' if possible else ': skipped, it needs a GPU, a framework or Chromium'}",
+                    f"== {section.__name__}{'' if possible else ': skipped, it needs a GPU, a framework or a tool'}",
                     flush=True,
                 )
                 clear()

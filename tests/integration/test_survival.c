@@ -174,13 +174,13 @@ TEST_EACH(a_fault_costs_one_line_and_the_program_runs_on, SIMULATED, faults) {
         assert_contains(TEXT(assert_verdict("not-recorded", NULL), "/notes"), "could not be written");
 }
 
-TEST(a_network_file_system_is_written_without_a_mapping, SIMULATED) {
+TEST(a_file_that_cannot_be_mapped_is_written_with_system_calls, SIMULATED) {
     skip_under_sanitizers();
-    must(FAULTY " FAULT=network CUDASPY_LOG_MAX=1M $PROGRAMS/traps plain 60000");
+    must(FAULTY " FAULT=unmappable CUDASPY_LOG_MAX=1M $PROGRAMS/traps plain 60000");
     json_object *process = at(assert_verdict("no-oom", NULL), "/processes/0");
     ck_assert_uint_eq(NUMBER(process, "/frees"), 60000);
     ck_assert_str_eq(TEXT(process, "/ended"), "exit");
-    must(FAULTY " FAULT=network $PROGRAMS/traps closes_everything");
+    must(FAULTY " FAULT=unmappable $PROGRAMS/traps closes_everything");
     ck_assert_uint_eq(NUMBER(report(""), "/processes/0/frees"), 30000);
 }
 
