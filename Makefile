@@ -56,10 +56,11 @@ $(BUILD)/objects/tools/%.o: tools/%.c
 	$(COMPILE) $(LTO) $(PROGRAM_FLAGS) -c -o $@ $<
 
 $(BUILD)/objects/tools/render/html.o: $(wildcard tools/render/page/*.* tools/render/page/uplot/*)
+$(BUILD)/objects/tools/commands/ipykernel.o: tools/notebook/cudaspy.py
 $(BUILD)/objects/interpose/census/reader.o: $(wildcard interpose/census/python/*.py)
 
 # These define symbols in assembly, which link-time optimisation does not see.
-$(call objects,interpose/hooks/runtime.c interpose/census/reader.c tools/render/html.c): LTO =
+$(call objects,interpose/hooks/runtime.c interpose/census/reader.c tools/render/html.c tools/commands/ipykernel.c): LTO =
 
 cuda-include:
 	@echo $(CUDA_INCLUDE)

@@ -1,6 +1,7 @@
 LINTED_C := $(shell find include interpose tools tests examples -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp')
 TIDY_SOURCES := $(filter-out tests/bench/cupti_recorder.c,$(filter %.c,$(LINTED_C)))
 TIDY_FLAGS = $(LANGUAGE) $(WARNINGS) $(PROGRAM_FLAGS) -Iinterpose -Itests $(CUDA_FLAGS) -Wno-unused-parameter -Wno-sign-conversion
+LINTED_PYTHON := interpose tools tests
 RUFF = $(firstword $(wildcard build/ruff/bin/ruff) ruff)
 MYPY = $(firstword $(wildcard build/mypy-tool/bin/mypy) mypy)
 SCRIPTS := $(wildcard tools/render/page/*.js tests/browser/*.js tests/bench/*.js) eslint.config.js
@@ -15,10 +16,10 @@ lint: lint-page
 	$(MAKE) --no-print-directory -s -j$(JOBS) BUILD=$(BUILD)/lint CFLAGS='-O2 -Werror' LTO= all
 	scripts/layers.sh $(BUILD)/lint/libcudaspy.so
 	shellcheck scripts/*.sh .ci/run tools/completion/*.bash
-	$(RUFF) check -q interpose tests
-	$(RUFF) format -q --check interpose tests
+	$(RUFF) check -q $(LINTED_PYTHON)
+	$(RUFF) format -q --check $(LINTED_PYTHON)
 	for version in 3.10 3.13; do \
-	    $(MYPY) --strict --python-version $$version --cache-dir $(BUILD)/mypy interpose/census/python || exit; done
+	    $(MYPY) --strict --python-version $$version --cache-dir $(BUILD)/mypy interpose/census/python tools/notebook || exit; done
 	@echo clang-tidy
 	@printf '%s\n' $(TIDY_SOURCES) | xargs -P $(JOBS) -I {} clang-tidy --quiet {} -- $(TIDY_FLAGS) 2>/dev/null
 
@@ -33,4 +34,4 @@ lint-page:
 format:
 	$(NODE_TOOLS)/prettier --log-level warn --write $(PRETTIFIED)
 	clang-format -i $(LINTED_C)
-	$(RUFF) format -q interpose tests
+	$(RUFF) format -q $(LINTED_PYTHON)

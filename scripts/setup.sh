@@ -1,5 +1,6 @@
 #!/bin/sh
-# Installs what is missing for each named purpose: build, test, lint, extras, pythons, dist, aarch64, headers, fresh.
+# Installs what is missing for each named purpose: build, test, lint, extras, pythons, allocators, dist, packagers,
+# aarch64, headers, fresh.
 # Packages come from the machine's own apt sources, with sudo if need be. Everything else goes under build/,
 # or for npm, node_modules/.
 set -eu
@@ -115,7 +116,8 @@ for purpose; do
         command -v mypy >/dev/null || need_conda mypy-tool mypy=1
         ;;
     extras)
-        need_packages bindfs clang libclang-rt-dev chromium openmpi-bin prometheus golang-go man-db zsh bash-completion
+        need_packages bindfs clang libclang-rt-dev chromium openmpi-bin prometheus golang-go man-db zsh bash-completion \
+            python3-ipykernel
         need_node_modules
         ;;
     pythons) for version in 3.10 3.11 3.12 3.13 3.14; do need_conda "pythons/$version" "python=$version" || true; done ;;
@@ -127,9 +129,13 @@ for purpose; do
         for version in 13.4.1 14.0.1; do need_conda "allocators/cupy-$version" "cupy-core=$version"; done
         ;;
     dist)
-        need_packages uthash-dev binutils jq
+        need_packages uthash-dev binutils git jq python3
         need_conda toolchain gcc_impl_linux-64=13 gxx_impl_linux-64=13 sysroot_linux-64=2.28 cuda-cudart-dev_linux-64=12 \
             elfutils json-c zlib patchelf
+        ;;
+    packagers)
+        need_packages uthash-dev lintian python3-venv
+        need_conda packagers rattler-build auditwheel
         ;;
     aarch64)
         need_packages g++-aarch64-linux-gnu qemu-user-static
@@ -137,6 +143,6 @@ for purpose; do
         ;;
     headers) for version in 12 13; do need_conda "headers/$version" "cuda-cudart-dev_linux-64=$version"; done ;;
     fresh) need_packages debootstrap ;;
-    *) echo "setup: $purpose is not one of: build test lint extras pythons allocators dist aarch64 headers fresh" >&2 && exit 2 ;;
+    *) echo "setup: $purpose is not one of: build test lint extras pythons allocators dist packagers aarch64 headers fresh" >&2 && exit 2 ;;
     esac
 done

@@ -29,4 +29,10 @@ static inline uint64_t hash_texts(const char *one, const char *other) {
     return hash_bytes(hash_bytes(0, one, strlen(one)), other, strlen(other));
 }
 
+/* How a CELL record names a file. A pack may rewrite the directories in a path, so they do not count. */
+static inline uint64_t hash_file_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return hash_texts(slash ? slash + 1 : path, "") | 1;
+}
+
 #endif

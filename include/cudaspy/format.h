@@ -152,6 +152,8 @@ enum cudaspy_named_flag {
     CUDASPY_NAMED_IN_CYCLE = 8,  /* only a reference cycle keeps the holder, whatever the role */
 };
 
+enum cudaspy_cell_event { CUDASPY_CELL_COMPILED, CUDASPY_CELL_SUCCEEDED, CUDASPY_CELL_FAILED };
+
 enum cudaspy_fallback { CUDASPY_NO_FALLBACK, CUDASPY_WAIT, CUDASPY_SHRINK, CUDASPY_TRUNCATE, CUDASPY_SWAP };
 
 /* Fields: NUMBER is LEB128, SIZE drops the trailing zeros of a round number, ADDRESS is a SIZE relative to the
@@ -240,6 +242,8 @@ enum cudaspy_fallback { CUDASPY_NO_FALLBACK, CUDASPY_WAIT, CUDASPY_SHRINK, CUDAS
      * itself every `period_launches`. Of `pinned_bytes`, `host_bytes` now stand behind the program's addresses. */ \
     R(33, SWAP_TOTALS, swap, NUMBER(launches) NUMBER(period_launches) SIZE(in_bytes) SIZE(out_bytes) NUMBER(stops) \
       NUMBER(lost_us) NUMBER(mapping_us) SIZE(host_bytes) SIZE(pinned_bytes)) \
+    /* A notebook's cell was compiled from a file whose last name has that hash, or has just ended. */ \
+    R(40, CELL, cell, NUMBER(event) NUMBER(number) NUMBER(file_hash)) \
     /* From here on this allocator's tensors on the device are logged, or `problem` says why none of them can be. */ \
     R(34, ALLOCATOR, allocator, NUMBER(device) NUMBER(id) TEXT(problem))
 /* clang-format on */

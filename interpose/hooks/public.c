@@ -1,4 +1,4 @@
-/* The calls in cudaspy.h. */
+/* The calls in cudaspy.h, and the one that the notebook extension makes. */
 #define CUDASPY_DEFINING_CALLS
 #include "cudaspy/cudaspy.h"
 
@@ -6,6 +6,7 @@
 #include <errno.h>
 
 #include "memory/buffers.h"
+#include "record/cells.h"
 #include "record/record.h"
 
 /* A program may open a copy of the library by its path, and call that. NULL in the copy that records. */
@@ -34,4 +35,11 @@ size_t cudaspy_granted_size(const void *pointer) {
                    buffer.mapped_bytes < buffer.bytes
                ? buffer.mapped_bytes
                : 0;
+}
+
+__attribute__((visibility("default"))) void cudaspy_cell(enum cudaspy_cell_event event, unsigned number,
+                                                         const char *file) {
+    int saved_errno = errno;
+    cells_record((struct cudaspy_cell){event, number, file ? hash_file_name(file) : 0});
+    errno = saved_errno;
 }

@@ -396,6 +396,9 @@ static APART bool plan_record(struct fold_plan *plan, const struct cudaspy_recor
     case CUDASPY_GAP:
         supersede_named(plan, record->type, record->gap.reason);
         break;
+    case CUDASPY_CELL:
+        supersede(plan, record->type, record->cell.file_hash, record->cell.event);
+        break;
     case CUDASPY_WORK:
         return keeps_work(plan, record);
     case CUDASPY_PEAK:

@@ -6,6 +6,7 @@
 
 #include "common/codec.h"
 #include "record/blocks.h"
+#include "record/cells.h"
 #include "record/devices.h"
 #include "record/identity.h"
 #include "record/intern.h"
@@ -105,6 +106,7 @@ static void open_log(void) {
     struct cudaspy_process process = identity_describe();
     log_open(&process);
     identity_write_settings();
+    cells_write_earlier();
     if (phase[0])
         write_mark();
     log_share();

@@ -9,12 +9,13 @@ TEST(the_reference_has_every_option_and_flag, SIMULATED) {
         assert_contains(
             page, text_format("| `%s` | `--%s` | %s | %s |", row->variable, row->flag, row->meaning, row->documented));
     const char *commands = must("$CUDASPY --help | sed -n '/^Commands:/,/^$/s/^  \\([a-z]*\\) .*/\\1/p' | grep -v run");
-    ck_assert_uint_eq(count_lines(commands), 9);
+    ck_assert_uint_eq(count_lines(commands), 11);
     for (size_t length = 0; (length = list_next(&commands, length)) > 0;)
         ck_assert_str_eq(
-            must("grep '^| `%.*s[ `].*|.*|.*|' $SOURCE/docs/commands.md | cut -d'|' -f4 | grep -oE -- '--[a-z-]+'",
+            must("grep '^| `%.*s[ `].*|.*|.*|' $SOURCE/docs/commands.md | cut -d'|' -f4 | "
+                 "{ grep -oE -- '--[a-z-]+' || true; }",
                  (int)length, commands),
-            must("$CUDASPY %.*s --help | grep -oE -- '^  (-., )?--[a-z-]+' | grep -oE -- '--[a-z-]+' | grep -v help",
+            must("$CUDASPY %.*s --help | grep -oE -- '^  (-., )?--[a-z-]+' | grep -oE -- '--[a-z-]+' | sed /help/d",
                  (int)length, commands));
 }
 

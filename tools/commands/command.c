@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "commands/help.h"
 #include "log/pack.h"
+#include "model/notebook.h"
 
 enum { FIRST_FLAG = 256 };
 
@@ -66,6 +67,8 @@ int command_run(const struct command *command, int count, char **arguments) {
 }
 
 struct model *command_load(char *const *paths, size_t count, enum model_depth depth) {
+    if (count == 0 && notebook_is_around())
+        return notebook_load(depth);
     struct found_logs found;
     return logs_find(&found, paths, count, NEWEST_RUN) ? model_build(&found, depth) : NULL;
 }

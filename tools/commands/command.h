@@ -35,7 +35,8 @@ struct command {
 };
 
 /* clang-format off */
-#define COMMANDS(X) X(run) X(fit) X(report) X(events) X(watch) X(diff) X(export) X(pack) X(gpus) X(probe) X(manual) X(complete)
+#define COMMANDS(X) X(run) X(fit) X(report) X(events) X(watch) X(diff) X(export) X(pack) X(gpus) X(probe) X(kernel) X(library) \
+    X(manual) X(complete) X(ipykernel)
 /* clang-format on */
 
 #define COMMAND_DECLARATION(name) extern const struct command name##_command;
@@ -54,7 +55,7 @@ const struct command *command_named(const char *name);
 /* Parses the arguments after the command's name and runs it, or answers --help. */
 int command_run(const struct command *command, int count, char **arguments);
 
-/* The newest run at those paths; NULL, after a message, if there is none. */
+/* The newest run at those paths, or with none in a notebook, the kernel's; NULL, after a message, if there is none. */
 struct model *command_load(char *const *paths, size_t count, enum model_depth depth);
 
 /* On stderr, for commands whose output has no place for them. */

@@ -1,31 +1,11 @@
 #include "launch/recording.h"
 
-#include <limits.h>
 #include <sys/mman.h>
 
 #include "base/files.h"
 #include "common/options.h"
 #include "common/proc.h"
-
-#define LIBRARY_STEM "libcudaspy"
-#define LIBRARY_NAME LIBRARY_STEM ".so"
-#define PRELOAD_SEPARATORS " :"
-
-/* Beside the program in a build, or in ../lib once installed, wherever the tree has been moved. */
-static const char *find_library(void) {
-    static const char *const places[] = {LIBRARY_NAME, "../lib/" LIBRARY_NAME};
-    static char program[PATH_MAX], library[PATH_MAX];
-    if (!realpath("/proc/self/exe", program)) {
-        complain("cannot find " LIBRARY_NAME ": /proc/self/exe: %s", strerror(errno));
-        return NULL;
-    }
-    *strrchr(program, '/') = '\0';
-    for (size_t index = 0; index < COUNT_OF(places); index++)
-        if (realpath(text_format("%s/%s", program, places[index]), library))
-            return library;
-    complain(LIBRARY_NAME " is neither in %s nor in ../lib from there; keep the two together, or run `make`", program);
-    return NULL;
-}
+#include "launch/installation.h"
 
 static const char *make_link(const char *library) {
     char *directory = files_temporary_name();
@@ -68,7 +48,7 @@ static void tell_outer_runs(const char *outer_name, const char *directory) {
 
 bool recording_begin(struct recording *recording) {
     *recording = (struct recording){0};
-    const char *library = find_library();
+    const char *library = installation_library();
     if (library && strpbrk(library, PRELOAD_SEPARATORS))
         library = recording->link = make_link(library);
     if (!library)
@@ -87,6 +67,21 @@ bool recording_begin(struct recording *recording) {
     ARRAY_ADD(recording->environment, text_format("LD_PRELOAD=%s", preload_with(library)));
     ARRAY_ADD(recording->environment, text_format("CUDASPY_DIR=%s", directory));
     ARRAY_ADD(recording->environment, text_format(RUN_VARIABLE "=%s", name));
+    return true;
+}
+
+bool recording_take_on(const char *directory, const char *name) {
+    const char *library = installation_library();
+    if (!library)
+        return false;
+    /* Nobody would be left to remove a link, so such a path goes through a descriptor that the program inherits. */
+    if (strpbrk(library, PRELOAD_SEPARATORS)) {
+        int folder = open(text_format("%.*s", (int)(basename(library) - library), library), O_PATH);
+        library = text_format("/proc/%d/fd/%d/" LIBRARY_NAME, getpid(), folder);
+    }
+    setenv("LD_PRELOAD", preload_with(library), 1);
+    setenv("CUDASPY_DIR", files_absolute(directory), 1);
+    setenv(RUN_VARIABLE, name, 1);
     return true;
 }
 

@@ -18,6 +18,10 @@ struct recording {
 /* Logs go to logs_default_directory. Returns false after a message. */
 bool recording_begin(struct recording *recording);
 
+/* Instead of recording_begin and recording_end, for a program that this process is about to become: sets our own
+ * environment. */
+bool recording_take_on(const char *directory, const char *name);
+
 /* Call when the program has ended. `run` is then ready for logs_find_run. */
 void recording_end(struct recording *recording);
 

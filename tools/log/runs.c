@@ -12,8 +12,7 @@ int runs_by_start(const void *left, const void *right) {
     return one->pid != other->pid ? ORDER(one->pid, other->pid) : strcmp(one->host.data, other->host.data);
 }
 
-/* A killed process leaves no time of death, so it is known to have lived only until its last record. */
-static bool was_alive_at(const struct log *log, uint64_t unix_us) {
+bool runs_was_alive_at(const struct log *log, uint64_t unix_us) {
     static struct stream stream;
     uint64_t age_us = excess(unix_us, log->process.start_unix_us);
     if (log->running || log->header.exit_us)
@@ -36,7 +35,7 @@ bool runs_joins(const struct log *log, const struct log *newest) {
     if (one->job && other->job)
         return false;
     bool related = (one->kin && one->kin == other->kin) || is_parent(one, other) || is_parent(other, one);
-    return related && was_alive_at(log, other->start_unix_us);
+    return related && runs_was_alive_at(log, other->start_unix_us);
 }
 
 bool runs_is_named(const struct log *log, const char *name) {

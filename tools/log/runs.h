@@ -7,6 +7,9 @@
 /* For sorting logs into the order in which they started. */
 int runs_by_start(const void *left, const void *right);
 
+/* Whether its process had not yet ended. A killed one is known to have lived only until its last record. */
+bool runs_was_alive_at(const struct log *log, uint64_t unix_us);
+
 /* Whether a log belongs with the newest one. Belonging does not chain, or one long-lived neighbour would join every
  * run that it saw. */
 bool runs_joins(const struct log *log, const struct log *newest);

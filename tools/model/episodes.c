@@ -36,6 +36,7 @@ struct episodes {
     failure_list failures;
     uint64_t failure_count;
     uint64_t blocks_since_failure; /* on any thread */
+    uint64_t cells_ended;
     bool is_abridged;
     struct table threads, successes, sizes;
     const struct snapshot *latest[DEVICES_MAX];
@@ -87,6 +88,7 @@ static void add_failure(struct episodes *episodes, const struct cudaspy_record *
                               .stack_bytes = min_of(fields->stack_bytes, UINT32_MAX),
                               .count = min_of(max_of(fields->folded, 1), ABSURD_BYTES),
                               .folded = fields->folded > 0,
+                              .cells_ended = episodes->cells_ended,
                               .episode = {.is_probe = fields->is_probe, .rescuable = fields->rescuable}};
     episodes->blocks_since_failure = 0;
     episodes->failure_count += failure.count;
@@ -159,11 +161,23 @@ static void add_block(struct episodes *episodes, const struct cudaspy_record *re
     }
 }
 
+/* A notebook's kernel outlives its errors, and what a later cell does is no retry. */
+static void end_cell(struct episodes *episodes, bool failed) {
+    TABLE_EACH (&episodes->threads, struct thread, thread) {
+        if (thread->episode_open && failed)
+            episodes->failures.items[thread->last_failure].ended_cell = true;
+        thread->episode_open = false;
+    }
+    episodes->cells_ended++;
+}
+
 void episodes_record(struct episodes *episodes, const struct cudaspy_record *record) {
     if (record->type == CUDASPY_FAILURE)
         add_failure(episodes, record);
     if (episodes->failures.count == 0)
         return;
+    if (record->type == CUDASPY_CELL && record->cell.event != CUDASPY_CELL_COMPILED)
+        end_cell(episodes, record->cell.event == CUDASPY_CELL_FAILED);
     if (record->type == CUDASPY_ALLOC)
         add_block(episodes, record);
     bool launched = record->type == CUDASPY_WORK && record->work.flags & CUDASPY_WORK_LAUNCHED;
@@ -215,6 +229,8 @@ static enum sequel sequel_of(const struct episodes *episodes, const struct table
     const struct origin *origin = failure_origin(process, failure);
     const struct thread *thread = find_thread(episodes, failure->thread);
     uint64_t failed = failure->ordinal;
+    if (failure->ended_cell)
+        return SEQUEL_NONE;
     /* An allocator empties its cache or asks for less, and says so if that does not help. */
     enum cudaspy_allocator_id allocator = origin_site(process, origin)->allocator;
     bool made_tensor = failure->cause != CUDASPY_BY_FRAMEWORK && thread->tensor_ordinal > failed;
@@ -318,7 +334,7 @@ static struct failure *choose_judged(const struct episodes *episodes) {
         bool is_graver = chosen && outcome != chosen->episode.outcome && outcome != OUTCOME_RECOVERED &&
                          chosen->episode.outcome != OUTCOME_FATAL;
         bool came_first = chosen && outcome == OUTCOME_FATAL && failure->thread != chosen->thread &&
-                          failure->episode.sequel == SEQUEL_NONE;
+                          failure->episode.sequel == SEQUEL_NONE && failure->cells_ended == chosen->cells_ended;
         if (!chosen || is_graver || came_first)
             chosen = failure;
     }

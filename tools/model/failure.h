@@ -56,6 +56,8 @@ struct failure {
     const char *kernel;
     uint64_t count; /* more than 1 when it stands for others like it */
     bool folded, launched_after;
+    uint64_t cells_ended;            /* before it, in a notebook */
+    bool ended_cell;                 /* its cell raised an error, with no success on its thread between */
     const struct snapshot *snapshot; /* its own, or the last before it */
     bool has_rescue;
     struct cudaspy_rescue rescue;

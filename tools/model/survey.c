@@ -5,6 +5,7 @@
 #include "common/options.h"
 #include "log/privacy.h"
 #include "log/quick.h"
+#include "model/cells.h"
 
 enum { NODES_MOST = 1 << 26, TENANTS_MOST = 1024, FACTS_MOST = 256, SETTINGS_MOST = 256 };
 
@@ -17,7 +18,8 @@ struct survey {
     size_t depth;
     struct table snapshots; /* each thread's latest */
     struct census *census;  /* the latest */
-    struct table names;     /* so that a call's name is kept once */
+    struct cells cells;
+    struct table names; /* so that a call's name is kept once */
 };
 
 struct name {
@@ -127,6 +129,9 @@ static bool define(struct survey *survey, const struct cudaspy_record *record) {
         return true;
     case CUDASPY_GAP:
         text_add(&process->notes, "incomplete: %s", text_clean(record->gap.reason));
+        return true;
+    case CUDASPY_CELL:
+        cells_add(&survey->cells, &record->cell);
         return true;
     case CUDASPY_FOLD:
         process->folded_until_us = record->time_us;
@@ -344,6 +349,7 @@ void survey_process(struct process *process, struct symbols *symbols, struct epi
     note_losses(process, &stream, good_offset, !valid);
     process->duration_us = max_of(process->duration_us, process->damaged ? 0 : process->log->header.exit_us);
     end_census(&survey);
+    cells_name_frames(&survey.cells, process);
     TABLE_CLEAR(&survey.snapshots, struct thread_snapshot);
     TABLE_CLEAR(&survey.names, struct name);
     ARRAY_FREE(survey.modules);

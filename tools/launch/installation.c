@@ -1,0 +1,34 @@
+#include "launch/installation.h"
+
+#include <errno.h>
+#include <limits.h>
+
+#include "base/text.h"
+
+const char *installation_program(void) {
+    static char program[PATH_MAX];
+    if (realpath("/proc/self/exe", program))
+        return program;
+    complain("cannot find " LIBRARY_NAME ": /proc/self/exe: %s", strerror(errno));
+    return NULL;
+}
+
+const char *installation_path(const char *path) {
+    const char *program = installation_program();
+    return program ? text_format("%.*s%s", (int)(basename(program) - program), program, path) : NULL;
+}
+
+const char *installation_library(void) {
+    /* In a build, in a wheel and in any other package. `pip install --target` would drop a wheel's lib/. */
+    static const char *const places[] = {"", "../libexec/cudaspy/", "../lib/"};
+    static char library[PATH_MAX];
+    const char *directory = installation_path("");
+    if (!directory)
+        return NULL;
+    for (size_t index = 0; index < COUNT_OF(places); index++)
+        if (realpath(text_format("%s%s" LIBRARY_NAME, directory, places[index]), library))
+            return library;
+    complain(LIBRARY_NAME " is neither in %s nor in ../lib from there; keep the two together, or run `make`",
+             directory);
+    return NULL;
+}
