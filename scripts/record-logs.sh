@@ -29,8 +29,8 @@ record torch_kept_losses -- python3 shortages.py kept_losses
 record torch_pinned_segment -- python3 shortages.py pinned_segment
 record torch_training -- python3 workloads.py torch_train
 record jax_preallocation -- python3 shortages.py jax_took_it
-for job in adam_state bert_lightning cupy_sweep deep_mlp eager_attention fft_plans fine_tune gathered_logits generation \
-    kept_losses kept_outputs large_model long_sequence lora_trainer one_long_sample reference_cycle resnet second_copy \
+for job in adam_state bert_lightning convnext cupy_sweep deep_mlp eager_attention efficientnet fft_plans fine_tune gathered_logits generation \
+    kept_losses kept_outputs large_model large_state long_sequence lora_trainer one_long_sample reference_cycle resnet second_copy \
     stored_exception validation_graphs vision_transformer; do
     record $job --limit 8G -- python3 everyday.py $job
 done

@@ -10,8 +10,8 @@
 /* boot.py comes first, and loads the others. */
 /* clang-format off */
 #define SOURCES(X) \
-    X(boot) X(arrays) X(claims) X(facts) X(frames) X(graphs) X(limits) X(main) X(models) X(objects) X(paths) \
-    X(remainder) X(tensors) X(walk) X(words)
+    X(boot) X(arrays) X(claims) X(convolutions) X(facts) X(frames) X(graphs) X(limits) X(main) X(models) \
+    X(objects) X(paths) X(remainder) X(tensors) X(walk) X(words)
 /* clang-format on */
 
 #define SOURCE_TEXT(name)                                                                                            \

@@ -25,6 +25,8 @@ DEFAULTS = {
     "autocast": 0,
     "fused": 0,
     "sgd": 0,
+    "eight_bit": 0,
+    "frozen": 0,
     "no_grad": 0,
     "chunked": 0,
     "half": 0,
@@ -67,7 +69,14 @@ def tokens(batch, length):
 
 
 def make_optimizer(model, settings):
+    if settings.frozen:
+        for parameter in model.parameters():
+            parameter.requires_grad_(parameter.dim() == 1)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if settings.eight_bit:
+        from bitsandbytes.optim import AdamW8bit
+
+        return AdamW8bit(parameters, lr=1e-4)
     if settings.sgd:
         return torch.optim.SGD(parameters, lr=1e-4)
     return torch.optim.AdamW(parameters, lr=1e-4, fused=True if settings.fused else None)
@@ -170,6 +179,16 @@ def resnet(settings):
     train_classifier("resnet50", settings)
 
 
+@job(batch=160)
+def efficientnet(settings):
+    train_classifier("efficientnet_b3", settings)
+
+
+@job(batch=96)
+def convnext(settings):
+    train_classifier("convnext_small", settings)
+
+
 @job(batch=48)
 def bert_lightning(settings):
     import lightning
@@ -215,6 +234,11 @@ def deep_mlp(settings):
 def adam_state(settings):
     model = mlp(settings.layers, 4096)
     train(model, lambda step: model(torch.randn(16, 4096, device=DEVICE)).square().mean(), settings)
+
+
+@job(layers=36)
+def large_state(settings):
+    adam_state(settings)
 
 
 @job(batch=32768)

@@ -18,11 +18,12 @@ TEST_EACH(array_figures_equal_the_frameworks_own, REAL, counted) {
     ck_assert_uint_eq(NUMBER(tensors, "/reserved_bytes"), NUMBER(figures, "/3"));
 }
 
-/* Otherwise XLA chooses its kernels by timing them, and any two runs can differ. */
+/* Otherwise XLA chooses its kernels by timing them, and any two runs can differ. The last line has the pool's figures,
+ * which depend on when its threads free. */
 TEST(jax_computes_the_same, REAL) {
     skip_without_package("optax");
     must("export " SMALL_POOL " XLA_FLAGS='--xla_gpu_autotune_level=0 --xla_gpu_deterministic_ops=true'; " JOB
-         " jax_statistics >plain && $RECORD " JOB " jax_statistics >recorded && diff plain recorded");
+         " jax_statistics | head -n -1 >plain && $RECORD " JOB " jax_statistics | head -n -1 >recorded && test -s plain && diff plain recorded");
 }
 
 static const struct {

@@ -20,7 +20,7 @@ static const struct trial {
     {"second_copy", "map-location", "fixed=1"},        {"kept_losses", "detach", "fixed=1"},
     {"kept_outputs", "clear-container", "fixed=1"},    {"gathered_logits", "eval-accumulation-steps", "fixed=1"},
     {"reference_cycle", "break-cycle", "fixed=1"},     {"stored_exception", "drop-exception", "fixed=1"},
-    {"fft_plans", "limit-plan-cache", "fixed=1"},
+    {"fft_plans", "limit-plan-cache", "fixed=1"},      {"large_state", "fewer-trainable", "frozen=1"},
 };
 
 /* What a report said, and the runs that test it. */
@@ -93,15 +93,12 @@ static size_t count_broken(const struct trial *trial, const struct promise *prom
     return broken;
 }
 
-/* One test, since the runs share two processes to spare the frameworks' imports. */
-TEST(a_job_changed_as_advised_finishes_and_saves_what_was_said, REAL) {
-    static const char *const packages[] = {"torch", "transformers", "peft", "timm", "lightning", "cupy"};
-    for (size_t index = 0; index < COUNT_OF(packages); index++)
-        skip_without_package(packages[index]);
-    struct promise promises[COUNT_OF(trials)];
+/* The runs share two processes, to spare the frameworks' imports. */
+static void hold_to_promises(const struct trial *list, size_t count) {
+    struct promise *promises = memory_new(count * sizeof *promises);
     const char *small = "", *roomy = "";
-    for (size_t index = 0; index < COUNT_OF(trials); index++) {
-        const struct trial *trial = &trials[index];
+    for (size_t index = 0; index < count; index++) {
+        const struct trial *trial = &list[index];
         bool is_new = !index || strcmp(trial->job, trial[-1].job) != 0;
         json_object *value = report(text_format("$SOURCE/tests/logs/%s.cudaspy-pack", trial->job));
         struct promise *promise = &promises[index];
@@ -117,9 +114,21 @@ TEST(a_job_changed_as_advised_finishes_and_saves_what_was_said, REAL) {
     small = must("CUDASPY_CENSUS=off CUDASPY_LIMIT=8G $RECORD " MEASURE, small);
     roomy = must(MEASURE, roomy);
     size_t broken = 0;
-    for (size_t index = 0; index < COUNT_OF(trials); index++)
-        broken += count_broken(&trials[index], &promises[index], small, roomy);
+    for (size_t index = 0; index < count; index++)
+        broken += count_broken(&list[index], &promises[index], small, roomy);
     printf("With a small card (finished, peak, run):\n%s", small);
     ck_assert_int_eq(fflush(stdout), 0);
     ck_assert_uint_eq(broken, 0);
+}
+
+TEST(a_job_changed_as_advised_finishes_and_saves_what_was_said, REAL) {
+    static const char *const packages[] = {"torch", "transformers", "peft", "timm", "lightning", "cupy"};
+    for (size_t index = 0; index < COUNT_OF(packages); index++)
+        skip_without_package(packages[index]);
+    hold_to_promises(trials, COUNT_OF(trials));
+}
+
+TEST(an_eight_bit_optimizer_saves_what_was_said, REAL) {
+    skip_without_package("bitsandbytes");
+    hold_to_promises(&(struct trial){"large_state", "lighter-optimizer", "eight_bit=1"}, 1);
 }

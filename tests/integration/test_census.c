@@ -107,6 +107,22 @@ TEST_EACH(a_training_step_has_roles_and_facts, SIMULATED, python_versions) {
         assert_contains(lines, text_format("(fact) 0 %s\n", facts[index]));
 }
 
+static const struct {
+    const char *variant, *fact;
+} classifiers[] = {{"plain", "600000"}, {"frozen_stem", "500000"}, {"second_view"}, {"dilated"}, {"decoder"}};
+
+TEST_EACH(a_classifiers_strides_say_how_far_its_pass_has_come, SIMULATED, classifiers) {
+    const char *python = prepare("3.11"), *fact = classifiers[_i].fact;
+    must("mkdir site-packages && cp $FIXTURES/census/little_torch.py site-packages");
+    shell("PYTHONPATH=site-packages $RECORD %s $FIXTURES/census/classifier.py %s", python, classifiers[_i].variant);
+    const char *lines = census_lines();
+    assert_contains(lines, "(fact) 0 module 0 stage2\n");
+    if (fact)
+        assert_contains(lines, text_format("(fact) 0 saved_millionths %s\n", fact));
+    else
+        assert_lacks(lines, "saved_millionths");
+}
+
 TEST_EACH(a_census_changes_nothing_that_the_program_can_see, SIMULATED, python_versions) {
     static const char *const programs[] = {"undisturbed", "traced"};
     const char *python = prepare(python_versions[_i]);

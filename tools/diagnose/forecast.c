@@ -50,6 +50,18 @@ static void add_later_layers(const struct job *job, struct forecast *forecast) {
     forecast->cache_bytes = (uint64_t)((double)forecast->cache_bytes * growth);
 }
 
+/* The stages of a convolutional network differ, so there the census says what share of the pass has been saved. The
+ * running module's input is about to be. Returns false if it does not say, or too little has run to go by. */
+static bool add_later_stages(const struct job *job, struct forecast *forecast) {
+    const double share_least = 0.05;
+    double share = (double)census_number(job->census, "saved_millionths", 0) / 1e6;
+    if (share < share_least || share > 1 || !forecast->saved_bytes || census_number(job->census, "checkpointing", 0))
+        return false;
+    forecast->saved_bytes = (uint64_t)((double)(forecast->saved_bytes + forecast->working_bytes) / share);
+    forecast->working_bytes = 0;
+    return true;
+}
+
 static void sort_lots(const struct job *job, struct forecast *forecast) {
     ARRAY_EACH (job->moment->lots, lot) {
         if (lot->site->memory != TENSOR_MEMORY)
@@ -157,7 +169,7 @@ static void finish_forward(const struct job *job, struct forecast *forecast) {
         forecast->working_bytes += job->request_bytes;
     forecast->kept_gradient_bytes = forecast->gradient_bytes;
     /* A pass that saves nothing still has its largest tensor ahead, for all one knows. */
-    forecast->is_whole = forecast->graph != GRAPH_NONE && (is_past_layers || forecast->layer_bytes);
+    forecast->is_whole = forecast->graph != GRAPH_NONE && (is_past_layers || forecast->layer_bytes || forecast->has_stages);
     if (!forecast->is_whole && iteration->size_ratio > 0) {
         *(forecast->graph == GRAPH_NONE ? &forecast->working_bytes : &forecast->saved_bytes) +=
             iteration->to_come_bytes;
@@ -196,7 +208,8 @@ struct forecast forecast_make(const struct process *process, const struct failur
     }
     forecast.graph = find_graph_use(&job, forecast.stage);
     sort_lots(&job, &forecast);
-    if (forecast.stage != ACTIVITY_BACKWARD)
+    forecast.has_stages = forecast.stage == ACTIVITY_FORWARD && add_later_stages(&job, &forecast);
+    if (forecast.stage != ACTIVITY_BACKWARD && !forecast.has_stages)
         add_later_layers(&job, &forecast);
     forecast.hidden_bytes = find_hidden_bytes(&job, forecast.layer_bytes);
     if (forecast.stage == ACTIVITY_LOADING) {

@@ -10,6 +10,7 @@ enum graph_use { GRAPH_NONE, GRAPH_TRAINS, GRAPH_MAY_BE_UNUSED, GRAPH_UNUSED };
 struct forecast {
     bool applies;  /* false if the tensors are not mostly a network's */
     bool is_whole; /* false if some of the step is unknown, and the figures are lower bounds */
+    bool has_stages; /* its layers differ, as a convolutional network's do */
     enum activity stage;
     enum graph_use graph;
     uint64_t layer, layers; /* the one that was running, from 0, of how many; 0 of 0 if unknown */

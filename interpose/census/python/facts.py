@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import arrays
 from claims import SAVED_FOR_BACKWARD, encoded
+from convolutions import share_done
 from frames import Scene
 from graphs import Graphs
 from limits import pass_over
@@ -80,7 +81,8 @@ class Job:
         self.running = [parts[key] for key in modules if key in parts]
 
     def records(self) -> list[tuple[bytes, int, bytes]]:
-        return records(self._error, self._model, self._position, self._input, self._modes, self._optimizers)
+        sources = (self._error, self._model, self._position, self._progress, self._input, self._modes, self._optimizers)
+        return records(*sources)
 
     def _error(self) -> Iterator[Fact]:
         if self.scene.errors:
@@ -134,6 +136,14 @@ class Job:
             yield "layer", inside[0].index, ""
         elif self._is_beyond(self.model, layers):
             yield "layer", count, ""
+
+    def _progress(self) -> Iterator[Fact]:
+        if not self.model or not self.running or self.walk.clock.is_up():
+            return
+        passed = self.graphs.layers_passed
+        share = share_done(self.model, self.running[-1], passed, lambda one: self.tensors.get(one, "requires_grad"))
+        if share:
+            yield "saved_millionths", round(share * 1e6), ""
 
     def _is_beyond(self, model: Model, layers: Part) -> bool:
         if any(part is layers for part in self.running):

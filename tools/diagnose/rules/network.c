@@ -124,8 +124,10 @@ static bool checkpoint(const struct shortage *shortage, struct forecast *forecas
         return false;
     remedy->kind = traits & TRAIT_TRANSFORMERS ? REMEDY_CHECKPOINTING_TRANSFORMERS : REMEDY_CHECKPOINTING;
     /* Each layer keeps its input, and one at a time is computed again. Without a count of layers, a quarter is
-     * typical. */
-    uint64_t kept_bytes = forecast->layer_bytes ? forecast->layers * forecast->hidden_bytes : forecast->saved_bytes / 4;
+     * typical, and more where the first stages are the largest. */
+    uint64_t kept_bytes = forecast->saved_bytes / (forecast->has_stages ? 3 : 4);
+    if (forecast->layer_bytes)
+        kept_bytes = forecast->layers * forecast->hidden_bytes;
     forecast->saved_bytes = min_of(forecast->saved_bytes, kept_bytes);
     forecast->working_bytes += forecast->layer_bytes;
     forecast->attention_bytes = 0;

@@ -111,6 +111,7 @@ static bool explain(const struct shortage *shortage, struct finding *finding, co
     const struct iteration *iteration = &shortage->failure->iteration;
     const struct forecast *forecast = &shortage->need->forecast;
     const char *noun = verdict_iteration_noun(shortage->process, shortage->failure, shortage->need);
+    uint64_t graph_pool_bytes = (uint64_t)shortage->ledger->bytes_of[ROW_GRAPH_POOLS];
     const struct holding *part;
     if ((part = find_part(shortage, is_checkpoint)) != NULL || shortage->origin->traits & TRAIT_READS_CHECKPOINT) {
         *text = role_bytes(shortage, CUDASPY_WEIGHTS)
@@ -147,6 +148,9 @@ static bool explain(const struct shortage *shortage, struct finding *finding, co
             text_format("%s seems to take its size from the free memory, and then no card will do.", part->site->label);
         finding->measured = false;
         finding_advise(finding, REMEDY_LARGER_MARGIN, part->site, .bytes = shortage->over_bytes);
+    } else if (graph_pool_bytes > shortage->need->least_bytes / 2) {
+        *text = text_format("CUDA graphs' private pools hold %s, which no other tensor can use.",
+                            SIZE_TEXT(graph_pool_bytes));
     } else {
         if (forecast->head_bytes > need_bytes(shortage->need) / 3)
             *text = text_format("Of that, %s is the logits and the loss.", SIZE_TEXT(forecast->head_bytes));
