@@ -23,7 +23,8 @@ TEST_EACH(array_figures_equal_the_frameworks_own, REAL, counted) {
 TEST(jax_computes_the_same, REAL) {
     skip_without_package("optax");
     must("export " SMALL_POOL " XLA_FLAGS='--xla_gpu_autotune_level=0 --xla_gpu_deterministic_ops=true'; " JOB
-         " jax_statistics | head -n -1 >plain && $RECORD " JOB " jax_statistics | head -n -1 >recorded && test -s plain && diff plain recorded");
+         " jax_statistics | head -n -1 >plain && $RECORD " JOB
+         " jax_statistics | head -n -1 >recorded && test -s plain && diff plain recorded");
 }
 
 static const struct {

@@ -169,7 +169,8 @@ static void finish_forward(const struct job *job, struct forecast *forecast) {
         forecast->working_bytes += job->request_bytes;
     forecast->kept_gradient_bytes = forecast->gradient_bytes;
     /* A pass that saves nothing still has its largest tensor ahead, for all one knows. */
-    forecast->is_whole = forecast->graph != GRAPH_NONE && (is_past_layers || forecast->layer_bytes || forecast->has_stages);
+    forecast->is_whole =
+        forecast->graph != GRAPH_NONE && (is_past_layers || forecast->layer_bytes || forecast->has_stages);
     if (!forecast->is_whole && iteration->size_ratio > 0) {
         *(forecast->graph == GRAPH_NONE ? &forecast->working_bytes : &forecast->saved_bytes) +=
             iteration->to_come_bytes;

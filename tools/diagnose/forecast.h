@@ -8,8 +8,8 @@
 enum graph_use { GRAPH_NONE, GRAPH_TRAINS, GRAPH_MAY_BE_UNUSED, GRAPH_UNUSED };
 
 struct forecast {
-    bool applies;  /* false if the tensors are not mostly a network's */
-    bool is_whole; /* false if some of the step is unknown, and the figures are lower bounds */
+    bool applies;    /* false if the tensors are not mostly a network's */
+    bool is_whole;   /* false if some of the step is unknown, and the figures are lower bounds */
     bool has_stages; /* its layers differ, as a convolutional network's do */
     enum activity stage;
     enum graph_use graph;

@@ -19,6 +19,7 @@ static struct {
 static struct {
     bool threaded;
     pthread_t thread;
+    cpu_set_t processors;
     sem_t empty, full;
     size_t taken;
 } queue;
@@ -26,12 +27,14 @@ static struct {
 /* The survey did not read the size, so it may be anything. */
 static inline void set_block(struct change *change, const struct codec *codec, uint32_t type, uint64_t origin,
                              uint64_t bytes) {
-    *change = (struct change){cudaspy_block_key(decoder.origins[origin].kind, codec->address),
+    const struct origin *known = &decoder.origins[origin];
+    *change = (struct change){cudaspy_block_key(known->kind, codec->address),
                               min_of(bytes, ABSURD_BYTES),
                               codec->time_us,
                               (uint32_t)origin,
                               codec->thread,
-                              type};
+                              type,
+                              .is_implied = known->flags & CUDASPY_IMPLIED};
 }
 
 static __attribute__((noinline)) struct change *decode_quickly(struct change *restrict change,
@@ -95,12 +98,29 @@ static bool fill(struct batch *batch) {
 }
 
 static void *decode_ahead(void *unused) {
+    sched_setaffinity(0, sizeof queue.processors, &queue.processors);
     for (size_t index = 0, more = true; more; index++) {
         TEMP_FAILURE_RETRY(sem_wait(&queue.empty));
         more = fill(&batches[index % BATCHES]);
         sem_post(&queue.full);
     }
     return unused;
+}
+
+/* Two threads that keep waking each other are often left on the processor where they began, so they begin apart. */
+static bool start_decoder(void) {
+    if (sched_getaffinity(0, sizeof queue.processors, &queue.processors) != 0)
+        return false;
+    cpu_set_t others = queue.processors;
+    CPU_CLR((size_t)sched_getcpu(), &others);
+    if (CPU_COUNT(&others) == 0)
+        return false;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setaffinity_np(&attributes, sizeof others, &others);
+    bool started = pthread_create(&queue.thread, &attributes, decode_ahead, NULL) == 0;
+    pthread_attr_destroy(&attributes);
+    return started;
 }
 
 void changes_start(const struct process *process) {
@@ -112,8 +132,7 @@ void changes_start(const struct process *process) {
     /* The last is the one that the caller gives back when it first asks. */
     sem_init(&queue.empty, 0, BATCHES - 1);
     sem_init(&queue.full, 0, 0);
-    queue.threaded =
-        process->record_count >= THREAD_RECORDS_LEAST && pthread_create(&queue.thread, NULL, decode_ahead, NULL) == 0;
+    queue.threaded = process->record_count >= THREAD_RECORDS_LEAST && start_decoder();
 }
 
 const struct batch *changes_next(void) {

@@ -14,6 +14,7 @@ struct change {
     uint32_t origin, thread;
     uint32_t type;
     bool has_record;
+    bool is_implied; /* for a FREE: no call freed the block */
 };
 
 struct batch {

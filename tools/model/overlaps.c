@@ -56,6 +56,14 @@ static __attribute__((noinline)) void follow_failures(struct overlaps *overlaps,
         result->soon_freed_bytes = max_of(result->soon_freed_bytes, (uint64_t)-overlaps->others_change_bytes);
 }
 
+bool overlaps_want(const struct overlaps *overlaps, uint64_t from_us, uint64_t until_us) {
+    const struct failure *latest = overlaps->latest, *first = overlaps->process->failures.items;
+    size_t next = latest ? (size_t)(latest - first) + 1 : 0;
+    if (latest && excess(from_us, latest->time_us) < WAIT_US)
+        return true;
+    return next < overlaps->process->failures.count && excess(first[next].time_us, until_us) < FREE_WAITS_US;
+}
+
 void overlaps_allocated(struct overlaps *overlaps, const struct block_event *event) {
     overlaps->frees[event->thread % THREAD_SLOTS].bytes = 0;
     if (overlaps->latest)

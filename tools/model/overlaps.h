@@ -18,6 +18,8 @@ struct overlaps;
 struct failure;
 
 struct overlaps *overlaps_start(const struct process *process);
+/* Whether blocks that start or end in that time can matter. Others need not be passed on. */
+bool overlaps_want(const struct overlaps *overlaps, uint64_t from_us, uint64_t until_us);
 void overlaps_allocated(struct overlaps *overlaps, const struct block_event *event);
 void overlaps_freed(struct overlaps *overlaps, const struct block_event *event);
 void overlaps_record(struct overlaps *overlaps, const struct cudaspy_record *record);

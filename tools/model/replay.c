@@ -30,6 +30,8 @@ struct replay {
     struct phases *phases;
     struct history *history; /* or NULL */
     bool feeds_iterations;
+    /* Whether the iterations, the overlaps or the history want this batch's blocks. Far from a failure none does. */
+    bool is_watched;
 
     uint64_t ordinal, time_us, other_failure_us;
     uint64_t calm_until_us; /* neither that time nor the timeline's next slice comes before this */
@@ -148,16 +150,29 @@ static __attribute__((noinline)) void play_record(struct replay *replay, const s
         device->peak = take_moment(replay, device->number, NULL, true);
 }
 
-static inline void end_block(struct replay *replay, struct block *block, const struct change *change, bool is_implied) {
-    const struct block_event event = {block, change->time_us, change->thread, is_implied};
-    totals_freed(replay->totals, &event);
-    cards_freed(replay->cards, &event);
-    piles_freed(replay->piles, &event);
+static __attribute__((noinline)) void show_end(struct replay *replay, struct block_event event) {
     if (replay->feeds_iterations)
         iterations_freed(replay->iterations, &event);
     overlaps_freed(replay->overlaps, &event);
     if (replay->history)
         history_freed(replay->history, &event);
+}
+
+static __attribute__((noinline)) void show_start(struct replay *replay, struct block_event event) {
+    if (replay->feeds_iterations)
+        iterations_allocated(replay->iterations, &event);
+    overlaps_allocated(replay->overlaps, &event);
+    if (replay->history)
+        history_allocated(replay->history, &event);
+}
+
+static inline void end_block(struct replay *replay, struct block *block, const struct change *change, bool is_implied) {
+    const struct block_event event = {block, change->time_us, change->thread, is_implied};
+    totals_freed(replay->totals, &event);
+    cards_freed(replay->cards, &event);
+    piles_freed(replay->piles, &event);
+    if (replay->is_watched)
+        show_end(replay, event);
     TABLE_REMOVE(&replay->live, block);
     replay->revision++;
 }
@@ -178,14 +193,11 @@ static inline void start_block(struct replay *replay, const struct change *chang
     totals_allocated(replay->totals, &event);
     cards_allocated(replay->cards, &event);
     piles_allocated(replay->piles, &event);
-    if (replay->feeds_iterations)
-        iterations_allocated(replay->iterations, &event);
     readings_allocated(replay->readings, &event);
-    overlaps_allocated(replay->overlaps, &event);
     timeline_allocated(replay->timeline, &event);
     phases_allocated(replay->phases);
-    if (replay->history)
-        history_allocated(replay->history, &event);
+    if (replay->is_watched)
+        show_start(replay, event);
 }
 
 static void reach_other_failure(struct replay *replay) {
@@ -219,27 +231,42 @@ static __attribute__((noinline)) void play_change(struct replay *replay, const s
         play_record(replay, record);
 }
 
-static __attribute__((noinline, flatten)) void play(struct replay *replay, const struct batch *batch) {
+/* Plays that change, and those after it while they only start and end blocks and their time brings nothing due. */
+static __attribute__((noinline, flatten)) const struct change *
+play_blocks(struct replay *restrict replay, const struct change *change, const struct change *end) {
+    const bool is_large = replay->live.capacity >= TABLE_SMALL_SLOTS;
+    do {
+        if (is_large)
+            TABLE_PREFETCH(&replay->live, struct block, change[CHANGES_LOOKAHEAD].key);
+        if (change->type == CUDASPY_FREE) {
+            struct block *block = TABLE_FIND(&replay->live, struct block, change->key);
+            if (block)
+                end_block(replay, block, change, change->is_implied);
+        } else {
+            start_block(replay, change, 0);
+        }
+    } while (++change < end && !change->has_record && change->time_us < replay->calm_until_us);
+    return change;
+}
+
+static void play(struct replay *replay, const struct batch *batch) {
     const struct cudaspy_record *record = batch->records;
-    const struct origin *origins = replay->process->origins.items;
+    const struct change *end = batch->changes + batch->count;
     uint64_t first_ordinal = replay->ordinal;
     replay->feeds_iterations = iterations_want(replay->iterations, first_ordinal);
-    for (const struct change *change = batch->changes, *end = change + batch->count; change < end; change++) {
-        TABLE_PREFETCH(&replay->live, struct block, change[CHANGES_LOOKAHEAD].key);
+    replay->is_watched = replay->feeds_iterations || replay->history ||
+                         overlaps_want(replay->overlaps, batch->changes->time_us, end[-1].time_us);
+    for (const struct change *change = batch->changes; change < end;) {
         if (change->time_us >= replay->calm_until_us)
             pass_time(replay, change->time_us);
         if (change->has_record) {
             replay->ordinal = first_ordinal + (uint64_t)(change - batch->changes);
-            play_change(replay, change, record++);
-        } else if (change->type == CUDASPY_FREE) {
-            struct block *block = TABLE_FIND(&replay->live, struct block, change->key);
-            if (block)
-                end_block(replay, block, change, origins[change->origin].flags & CUDASPY_IMPLIED);
+            play_change(replay, change++, record++);
         } else {
-            start_block(replay, change, 0);
+            change = play_blocks(replay, change, replay->history ? change + 1 : end);
         }
         if (replay->history)
-            take_stills(replay, change->time_us);
+            take_stills(replay, change[-1].time_us);
     }
     replay->ordinal = first_ordinal + batch->count;
     replay->time_us = batch->changes[batch->count - 1].time_us;

@@ -8,6 +8,7 @@ struct curve {
     point_list points;
     const struct usage *usage;
     bool follows_tensors;
+    struct point *current; /* NULL after the last slice */
 };
 
 struct timeline {
@@ -28,6 +29,7 @@ struct timeline *timeline_start(const struct process *process, const struct tota
         *curve = (struct curve){{memory_new(POINTS * sizeof(struct point)), POINTS, POINTS},
                                 totals_of_device(totals, device->number),
                                 device->has_tensors};
+        curve->current = curve->points.items;
     }
     return timeline;
 }
@@ -47,9 +49,12 @@ static __attribute__((noinline)) void set_point(const struct timeline *timeline,
 uint64_t timeline_advance(struct timeline *timeline, uint64_t time_us) {
     size_t slice = (size_t)(time_us / timeline->slice_us);
     for (unsigned device = 0; device < DEVICES_MAX; device++) {
-        const struct curve *curve = timeline->curves[device];
-        for (size_t at = timeline->slice + 1; curve && at <= slice && at < curve->points.count; at++)
+        struct curve *curve = timeline->curves[device];
+        if (!curve)
+            continue;
+        for (size_t at = timeline->slice + 1; at <= slice && at < POINTS; at++)
             set_point(timeline, device, &curve->points.items[at]);
+        curve->current = slice < POINTS ? &curve->points.items[slice] : NULL;
     }
     timeline->slice = slice;
     return (slice + 1) * timeline->slice_us;
@@ -58,9 +63,9 @@ uint64_t timeline_advance(struct timeline *timeline, uint64_t time_us) {
 void timeline_allocated(struct timeline *timeline, const struct block_event *event) {
     unsigned device = timeline->origins[event->block->origin].device;
     struct curve *curve = timeline->curves[device];
-    if (!curve || timeline->slice >= curve->points.count)
+    struct point *point = curve ? curve->current : NULL;
+    if (!point)
         return;
-    struct point *point = &curve->points.items[timeline->slice];
     uint64_t live_bytes = curve->usage[DEVICE_MEMORY].live_bytes;
     bool is_fuller = curve->follows_tensors ? curve->usage[TENSOR_MEMORY].live_bytes > point->tensor_bytes
                                             : live_bytes > point->live_bytes;
