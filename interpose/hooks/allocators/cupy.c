@@ -30,6 +30,14 @@ struct descriptor_object {
     void *definition; /* a python_method or a property */
 };
 
+/* CuPy's BaseMemory. Its properties would make a Python number for each field, which costs as much as the record. */
+struct memory_object {
+    ssize_t references;
+    const struct type_object *type;
+    uint64_t address, bytes;
+    int device;
+};
+
 typedef struct object *(*getter)(struct object *self, void *closure);
 
 struct property {
@@ -50,7 +58,8 @@ static struct {
     vector_function malloc;
     void (*deallocate)(struct object *);
     struct object *pooled_type, *out_of_memory;
-    const struct property *memory, *address, *bytes, *device, *identity;
+    const struct property *memory, *identity;
+    struct object *plain_identity; /* the last that was found to be plain device memory's */
 } cupy;
 
 static const struct type_object *type_of(const struct object *object) {
@@ -61,12 +70,8 @@ static struct object *read_property(const struct property *property, struct obje
     return property->get(object, property->closure);
 }
 
-/* 0 if it cannot be had. */
-static uint64_t read_number(const struct property *property, struct object *object) {
-    struct object *value = read_property(property, object);
-    uint64_t number = value ? (uint64_t)cpython.PyLong_AsLong(value) : 0;
-    cpython.Py_DecRef(value);
-    return number;
+static const struct memory_object *fields_of(const struct object *memory) {
+    return (const void *)memory;
 }
 
 /* A pool can also be made over managed memory, or over another framework's tensors. */
@@ -74,13 +79,17 @@ static bool is_plain_device_memory(struct object *memory) {
     /* CuPy 13 does not say. */
     if (!cupy.identity) {
         driver_attach();
-        struct driver_place place = driver_place_of(read_number(cupy.address, memory), 0);
+        struct driver_place place = driver_place_of(fields_of(memory)->address, 0);
         return !place.is_managed && !place.is_on_host;
     }
     struct object *identity = read_property(cupy.identity, memory);
-    const char *text = identity && identity != cpython.none ? cpython.PyUnicode_AsUTF8(identity) : NULL;
-    bool is_plain = text && (strcmp(text, "Memory") == 0 || strcmp(text, "MemoryAsync") == 0);
-    cpython.Py_DecRef(identity);
+    bool is_plain = identity && identity == cupy.plain_identity;
+    if (!is_plain && identity && identity != cpython.none) {
+        const char *text = cpython.PyUnicode_AsUTF8(identity);
+        is_plain = text && (strcmp(text, "Memory") == 0 || strcmp(text, "MemoryAsync") == 0);
+    }
+    cpython.Py_DecRef(is_plain ? cupy.plain_identity : identity);
+    cupy.plain_identity = is_plain ? identity : cupy.plain_identity;
     return is_plain;
 }
 
@@ -88,9 +97,9 @@ static HOT void note_array(const void *base, struct object *pointer) {
     struct object *memory = read_property(cupy.memory, pointer);
     /* An empty array has no place in the pool. */
     if (memory && (const void *)type_of(memory) == cupy.pooled_type && is_plain_device_memory(memory)) {
-        unsigned device = driver_device_number((int)read_number(cupy.device, memory));
+        unsigned device = driver_device_number(fields_of(memory)->device);
         struct origin origin = adapter_origin(CUDASPY_CUPY, base, device);
-        adapter_granted(&origin, read_number(cupy.address, memory), read_number(cupy.bytes, memory));
+        adapter_granted(&origin, fields_of(memory)->address, fields_of(memory)->bytes);
     }
     cpython.Py_DecRef(memory);
 }
@@ -122,7 +131,7 @@ static HOT void deallocate_pooled(struct object *memory) {
     int saved_errno = errno;
     /* In a pool over another's arrays, one of those can have the same address. */
     if (adapter_is_recording() && (!cupy.identity || is_plain_device_memory(memory)))
-        adapter_releasing(CUDASPY_CUPY, read_number(cupy.address, memory));
+        adapter_releasing(CUDASPY_CUPY, fields_of(memory)->address);
     errno = saved_errno;
     cupy.deallocate(memory);
 }
@@ -176,16 +185,36 @@ static bool has_plain_destructor(struct object *type) {
            !cpython.PyType_GetSlot(type, SLOT_FINALIZE);
 }
 
+static bool set_field(struct object *module, struct object *memory, const char *name, int value) {
+    const struct property *inherited = find_property(cupy.pooled_type, name);
+    if (!inherited || inherited != find_property(member(module, "BaseMemory"), name))
+        return false;
+    struct object *result = cpython.PyObject_CallMethod(memory, "__setattr__", "si", name, value);
+    cpython.Py_DecRef(result);
+    return result != NULL;
+}
+
+/* Gives a new BaseMemory three numbers, and looks for each where it should be. */
+static bool has_known_fields(struct object *module) {
+    enum { ADDRESS = 0x1234567, BYTES = 0x2345678, DEVICE = 0x3456789 };
+    struct object *memory = cpython.PyObject_CallMethod(module, "BaseMemory", NULL);
+    const struct memory_object *fields = fields_of(memory);
+    bool is_set = memory && type_of(memory)->basic_bytes >= (ssize_t)sizeof *fields &&
+                  set_field(module, memory, "ptr", ADDRESS) && set_field(module, memory, "size", BYTES) &&
+                  set_field(module, memory, "device_id", DEVICE);
+    bool is_known = is_set && fields->address == ADDRESS && fields->bytes == BYTES && fields->device == DEVICE;
+    cpython.PyErr_Clear();
+    cpython.Py_DecRef(memory);
+    return is_known;
+}
+
 static bool take_functions(struct object *module) {
     cupy.pooled_type = member(module, "PooledMemory");
     cupy.out_of_memory = member(module, "OutOfMemoryError");
     cupy.memory = find_property(member(module, "MemoryPointer"), "mem");
-    cupy.address = find_property(cupy.pooled_type, "ptr");
-    cupy.bytes = find_property(cupy.pooled_type, "size");
-    cupy.device = find_property(cupy.pooled_type, "device_id");
     cupy.identity = find_property(cupy.pooled_type, "identity");
     struct python_method *method = find_method(member(module, "MemoryPool"), "malloc");
-    bool has_properties = cupy.memory && cupy.address && cupy.bytes && cupy.device;
+    bool has_properties = cupy.memory && has_known_fields(module);
     bool has_method = method && method->flags == TAKES_VECTOR_AND_KEYWORDS;
     if (!has_properties || !has_method || !cupy.out_of_memory || !has_plain_destructor(cupy.pooled_type))
         return false;
