@@ -33,7 +33,11 @@ static const struct answer {
      "smaller-batch"},
     {"adam_state", TOO_LARGE, "everyday.py:80", NULL, "Step 1 failed in the optimizer", "fused-optimizer",
      "smaller-batch"},
-    {"fine_tune", TOO_LARGE, "loss_of", NULL, "at layer 11 of 16", "smaller-batch checkpointing", "mixed-precision"},
+    {"large_state", TOO_LARGE, "everyday.py:92", NULL, "a smaller batch cannot help",
+     "lighter-optimizer stateless-optimizer fewer-trainable", "smaller-batch"},
+    {"estimate_density", "oversized-request", "kernel_density", NULL, "251 GiB", "lax-map", "swap"},
+    {"fine_tune", TOO_LARGE, "loss_of", NULL, "at layer 11 of 16", "smaller-batch checkpointing swap",
+     "mixed-precision"},
     {"eager_attention", TOO_LARGE, "loss_of", NULL, "Step 1", "efficient-attention smaller-batch", "mixed-precision"},
     {"long_sequence", TOO_LARGE, "loss_of", NULL, "logits", "chunked-loss fewer-tokens", "smaller-batch"},
     {"one_long_sample", TOO_LARGE, "loss_of", NULL, "times as much as any of the last 60", "cap-input",
@@ -92,8 +96,8 @@ TEST_EACH(an_everyday_job_gets_its_cause_line_and_remedy, SIMULATED, answers) {
     }
 }
 
-/* Peaks of the tensors in MiB, from `everyday.py --measure` as the job is, and changed by that remedy. A leak's first
- * figure is what it held when it failed; the other jobs had room. */
+/* Peaks of the tensors in MiB, from `everyday.py --measure` as the job is, and changed by that remedy. For a job that
+ * grows, the first figure is what it held when it failed; the other jobs had room. */
 static const struct measurement {
     const char *job, *remedy;
     double peak, changed_peak;
@@ -116,6 +120,11 @@ static const struct measurement {
     {"deep_mlp", "smaller-batch", 13697, 7073},
     {"adam_state", "stateless-optimizer", 8066, 3266},
     {"large_model", "half-precision", 9666, 4898},
+    {"large_state", "lighter-optimizer", 11587, 5845},
+    {"large_state", "fewer-trainable", 11587, 2381},
+    {"long_sequence", "fewer-tokens", 15090, 6221},
+    {"generation", "offloaded-cache", 7186, 2699},
+    {"gathered_logits", "eval-accumulation-steps", 5597, 598},
     {"kept_losses", "detach", 5953, 377},
     {"kept_outputs", "clear-container", 7345, 945},
     {"reference_cycle", "break-cycle", 7233, 577},
@@ -128,7 +137,7 @@ TEST_EACH(forecasts_and_savings_are_near_what_was_measured, SIMULATED, measureme
     json_object *value = report(text_format("$SOURCE/tests/logs/%s.cudaspy-pack", measured->job));
     double context = (double)ledger_bytes(at(last_failure(value), "/ledger"), "context") / MIB, saving = 0;
     double need = (double)NUMBER(value, "/verdict/need/likely_bytes") / MIB;
-    if (strcmp(TEXT(value, "/verdict/name"), "leak") != 0)
+    if (strcmp(TEXT(value, "/verdict/name"), "leak") != 0 && !NUMBER(value, "/verdict/need/growth_bytes"))
         ck_assert_double_eq_tol(need / (measured->peak + context), 1, 0.10);
     for (size_t index = 0; index < LENGTH(value, "/verdict/remedies") && saving == 0; index++)
         if (strcmp(TEXT(value, "/verdict/remedies/%zu/id", index), measured->remedy) == 0)
@@ -151,10 +160,10 @@ TEST_EACH(the_advised_batch_fits_and_is_four_fifths_of_the_largest, SIMULATED, b
     ck_assert_uint_ge(count * 5, (batches[_i].too_large - 1) * 4);
 }
 
-/* 10,752 tokens ran out of memory, although its tensors alone would fit. */
+/* 9,728 tokens finished. 10,752 ran out of memory, although its tensors alone would fit. */
 TEST(large_logits_leave_a_gap_that_the_advice_allows_for, SIMULATED) {
     uint64_t count = first_count(verdict_of("long_sequence"), "fewer-tokens");
-    ck_assert_uint_le(count, 10240);
+    ck_assert_uint_le(count, 9728);
     ck_assert_uint_ge(count, 10752 * 4 / 5);
 }
 

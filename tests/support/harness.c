@@ -244,7 +244,10 @@ static void set_environment(void) {
     setenv("RECORD", text_format("env LD_PRELOAD=%s%s%s", runtime ? runtime : "", runtime ? ":" : "", library), 1);
     setenv("FIXTURES", text_format("%s/tests/fixtures", source), 1);
     setenv("DRIVER", text_format("-L%s/sim -l:libcuda.so.1", build), 1);
-    setenv("PYTHONDONTWRITEBYTECODE", "1", 1);
+    /* The frameworks may be installed without bytecode, and then take 20 seconds to import each time. */
+    setenv("PYTHONDONTWRITEBYTECODE", on_real_gpu ? "" : "1", 1);
+    if (on_real_gpu)
+        setenv("PYTHONPYCACHEPREFIX", text_format("%s/.bytecode", root), 0);
     bypass_python_shim();
 }
 

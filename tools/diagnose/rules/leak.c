@@ -155,8 +155,9 @@ static void describe_joined(const struct leak *leak, struct finding *finding) {
                                    site->label, growth_text(leak), SIZE_TEXT(leak->bytes));
     if (!by_trainer)
         finding_doubt(finding, "If all of it is needed there, the job is too large instead.");
+    /* What has been gathered, and its copy. The newest piece is on the GPU either way. */
     finding_advise(finding, by_trainer ? REMEDY_EVAL_ACCUMULATION : REMEDY_GATHER_ON_HOST, site,
-                   .saves_bytes = finding->avoidable_bytes);
+                   .saves_bytes = min_of(finding->avoidable_bytes, 2 * leak->bytes));
 }
 
 static void describe(const struct leak *leak, struct finding *finding) {
