@@ -10,7 +10,7 @@ static const struct {
     [REMEDY_SMALLER_TRAINING_BATCH] = {"smaller-batch",
                                        "use a batch of {count} instead of {former_count}, with gradient accumulation"},
     [REMEDY_BATCH_SHARE] = {"smaller-batch", "cut the batch at {place} to {count}% of its size"},
-    [REMEDY_BATCH_UNSIZED] = {"smaller-batch", "use a smaller batch at {place}"},
+    [REMEDY_BATCH_UNSIZED] = {"smaller-batch", "use a smaller batch at {place}; `cudaspy fit` finds the largest"},
     [REMEDY_CHECKPOINTING] = {"checkpointing", "wrap each layer in torch.utils.checkpoint"},
     [REMEDY_CHECKPOINTING_TRANSFORMERS] = {"checkpointing", "call model.gradient_checkpointing_enable()"},
     [REMEDY_NO_GRAD] = {"no-grad", "run {place} under torch.no_grad()"},
