@@ -42,6 +42,10 @@ TEST_EACH(a_real_pools_shortage_gets_its_verdict_line_and_remedy, SIMULATED, ans
     assert_contains(TEXT(verdict, "/advice"), answers[_i].advice);
 }
 
+TEST(a_tree_of_arrays_is_one_plain_row, SIMULATED) {
+    ck_assert_str_eq(TEXT(last_failure(report_on("jax_undonated")), "/ledger/0/holder"), "moments[]");
+}
+
 TEST(a_sweep_that_cupy_survived_met_only_its_idle_pool, SIMULATED) {
     json_object *value = report_on("cupy_sweep_inside");
     ck_assert_str_eq(TEXT(value, "/verdict/name"), "recovered");
