@@ -25,6 +25,6 @@ check_order tools commands render fit diagnose model symbols launch log base
 
 readelf -d "$library" | grep NEEDED | grep -vE '\[(libc|libdl|libpthread|ld-linux[^.]*)\.so' && fail "the library needs more than glibc"
 nm -D --defined-only "$library" | awk '$2 != "A" {print $3}' |
-    grep -vE '^(cu[A-Z]|cuda(Malloc|Free|MemGetInfo)@|cudaspy_|_ZN3c1027report|(dlsym|dlclose|sigaction|(|__sysv_|sysv_|bsd_)signal|sigset|sigprocmask|pthread_sigmask|_exit|_Exit|quick_exit|__asan_default_options)$)' &&
+    grep -vE '^(cu[A-Z]|cuda(Malloc|Free|MemGetInfo)@|cudaspy_|_ZN3c1027report|(ggml_backend_alloc_ctx_tensors_from_buft|InitializeInjectionNvtx2|dlsym|dlclose|sigaction|(|__sysv_|sysv_|bsd_)signal|sigset|sigprocmask|pthread_sigmask|_exit|_Exit|quick_exit|__asan_default_options)$)' &&
     fail "the library exports more than its hooks"
 exit $status

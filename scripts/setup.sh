@@ -1,6 +1,6 @@
 #!/bin/sh
-# Installs what is missing for each named purpose: build, test, lint, extras, pythons, allocators, dist, packagers,
-# aarch64, headers, fresh.
+# Installs what is missing for each named purpose: build, test, lint, extras, pythons, allocators, small-allocators,
+# dist, packagers, aarch64, headers, fresh.
 # Packages come from the machine's own apt sources, with sudo if need be. Everything else goes under build/,
 # or for npm, node_modules/.
 set -eu
@@ -102,6 +102,16 @@ need_jaxlib() {
     CONDA_OVERRIDE_CUDA=12.9 need_conda "allocators/jaxlib-$1/cuda" --no-deps "jaxlib=$1=cuda*"
 }
 
+need_cupy() {
+    CONDA_OVERRIDE_CUDA=13.0 need_conda "allocators/cupy-$1" "cupy-core=$1"
+}
+
+# llama.cpp's CUDA build without CUDA's libraries, which cannot start on the simulated driver. A test stands in for them.
+need_llama() {
+    need_packages libcurl4
+    CONDA_OVERRIDE_CUDA=13.0 need_conda allocators/llama.cpp-7700 --no-deps 'llama.cpp=7700=cuda130*' libstdcxx libgcc libgomp
+}
+
 BUILD_PACKAGES="gcc libc6-dev uthash-dev libdw-dev libjson-c-dev zlib1g-dev"
 
 # shellcheck disable=SC2086 # a list of words
@@ -121,12 +131,17 @@ for purpose; do
         need_node_modules
         ;;
     pythons) for version in 3.10 3.11 3.12 3.13 3.14; do need_conda "pythons/$version" "python=$version" || true; done ;;
+    small-allocators)
+        need_packages libtrilinos-kokkos-dev
+        need_llama
+        need_cupy 14.0.1
+        ;;
     allocators)
+        scripts/setup.sh small-allocators
         need_jaxlib 0.7.2
         need_jaxlib 0.10.2
-        need_conda allocators/tensorflow-2.19.1 libtensorflow_framework=2.19.1
-        export CONDA_OVERRIDE_CUDA=13.0
-        for version in 13.4.1 14.0.1; do need_conda "allocators/cupy-$version" "cupy-core=$version"; done
+        need_conda allocators/tensorflow-2.19.1 python=3.12 'tensorflow=2.19.1=cpu*'
+        need_cupy 13.4.1
         ;;
     dist)
         need_packages uthash-dev binutils git jq python3
@@ -143,6 +158,6 @@ for purpose; do
         ;;
     headers) for version in 12 13; do need_conda "headers/$version" "cuda-cudart-dev_linux-64=$version"; done ;;
     fresh) need_packages debootstrap ;;
-    *) echo "setup: $purpose is not one of: build test lint extras pythons allocators dist packagers aarch64 headers fresh" >&2 && exit 2 ;;
+    *) echo "setup: $purpose is not one of: build test lint extras pythons allocators small-allocators dist packagers aarch64 headers fresh" >&2 && exit 2 ;;
     esac
 done

@@ -151,6 +151,10 @@ bench: bench-programs
 # RUNS picks as swap.py describes: make bench-swap RUNS='tune tune:80'
 bench-swap: all $(BUILD)/tests/bench/swap_kernels
 	python3 tests/bench/swap.py $(BUILD) $(RUNS)
+.PHONY: bench-labels
+bench-labels: all sim
+	python3 tests/bench/labels.py $(BUILD) $(abspath $(CUDA_INCLUDE))
+
 # make bench-fit ON=gpu uses the real jobs.
 .PHONY: bench-fit
 bench-fit: all sim $(PROGRAMS) $(if $(ON),$(BUILD)/tests/gpu/stencil)

@@ -1,5 +1,5 @@
-/* The allocators that take blocks from the driver and carve tensors out of them: their names, and what each does when
- * memory is short. An adapter in interpose/hooks reports an allocator's tensors; all else reads its row here. */
+/* The allocators that take blocks from the driver and hand them on: their names, and what each does when memory is
+ * short. An adapter in interpose/hooks reports an allocator's tensors or labels; all else reads its row here. */
 #ifndef COMMON_ALLOCATORS_H
 #define COMMON_ALLOCATORS_H
 
@@ -22,6 +22,8 @@ enum allocator_trait {
     ALLOCATOR_COUNTS_CACHE = 1 << 5,
     /* It keeps pools for CUDA graphs, whose idle segments it cannot give back. */
     ALLOCATOR_HAS_GRAPH_POOLS = 1 << 6,
+    /* Each of its blocks is one of the driver's, so its adapter only adds labels. */
+    ALLOCATOR_HAS_NO_POOL = 1 << 7,
 };
 
 struct allocator {
@@ -29,6 +31,7 @@ struct allocator {
     const char *block_noun, *pool_noun; /* as its users say them */
     const char *path_parts;             /* of its libraries, separated by spaces */
     unsigned traits;
+    const char *function_prefixes; /* for one that may be linked statically, or NULL */
 };
 
 static const struct allocator allocators[CUDASPY_ALLOCATOR_COUNT] = {
@@ -54,6 +57,18 @@ static const struct allocator allocators[CUDASPY_ALLOCATOR_COUNT] = {
                             .pool_noun = "pool",
                             .path_parts = "/libtensorflow /_pywrap_tensorflow",
                             .traits = ALLOCATOR_ASKS_FOR_LESS | ALLOCATOR_PREALLOCATES | ALLOCATOR_MARKS_SEGMENTS},
+    [CUDASPY_GGML] = {.name = "ggml",
+                      .block_noun = "buffer",
+                      .pool_noun = "pool",
+                      .path_parts = "/libggml /libllama. /libmtmd",
+                      .traits = ALLOCATOR_HAS_NO_POOL,
+                      .function_prefixes = "ggml_"},
+    [CUDASPY_KOKKOS] = {.name = "Kokkos",
+                        .block_noun = "View",
+                        .pool_noun = "pool",
+                        .path_parts = "/libkokkoscore /libtrilinos_kokkoscore",
+                        .traits = ALLOCATOR_HAS_NO_POOL,
+                        .function_prefixes = "Kokkos::"},
 };
 
 static inline bool allocator_is(enum cudaspy_allocator_id id, enum allocator_trait trait) {

@@ -12,6 +12,8 @@
 #define OPTION_UNSET UINT64_MAX
 /* Set by `cudaspy run`, so that it can find its own logs among others. Not an option. */
 #define RUN_VARIABLE "CUDASPY_RUN_ID"
+/* Names the one tool that is given a program's NVTX ranges. */
+#define NVTX_VARIABLE "NVTX_INJECTION64_PATH"
 
 /* A switch's flag takes no value. */
 enum option_type {
@@ -35,7 +37,7 @@ enum option_type {
     X(census, "CUDASPY_CENSUS", "census", OPTION_ON_OFF, 1, "on", \
       "after a shortage, name the Python variables that hold memory") \
     X(adapters, "CUDASPY_ADAPTERS", "adapters", OPTION_ON_OFF, 1, "on", \
-      "record the arrays inside JAX's, TensorFlow's and CuPy's pools") \
+      "record pools' arrays, libraries' labels and NVTX ranges") \
     X(fallbacks, "CUDASPY_FALLBACK", "fallback", OPTION_MODES, 0, "off", \
       "wait, shrink, truncate, swap, or a list tried in order") \
     X(fallback_min_bytes, "CUDASPY_FALLBACK_MIN", "fallback-min", OPTION_SIZE, 0, "0", "smallest request to rescue") \

@@ -81,13 +81,15 @@ static inline int cudaspy_kind_on_device(uint64_t kind) {
     return kind != CUDASPY_KIND_NONE && kind <= CUDASPY_KIND_LAST_DEVICE;
 }
 
-/* Who carves tensors out of the driver's blocks. include/common/allocators.h has a row for each. */
+/* Who hands the driver's blocks on, whole or carved into tensors. include/common/allocators.h has a row for each. */
 enum cudaspy_allocator_id {
     CUDASPY_NO_ALLOCATOR, /* for a tensor, in a log from before there were others, this means PyTorch */
     CUDASPY_PYTORCH,
     CUDASPY_CUPY,
     CUDASPY_XLA,
     CUDASPY_TENSORFLOW,
+    CUDASPY_GGML,
+    CUDASPY_KOKKOS,
     CUDASPY_ALLOCATOR_COUNT
 };
 
@@ -245,7 +247,10 @@ enum cudaspy_fallback { CUDASPY_NO_FALLBACK, CUDASPY_WAIT, CUDASPY_SHRINK, CUDAS
     /* A notebook's cell was compiled from a file whose last name has that hash, or has just ended. */ \
     R(40, CELL, cell, NUMBER(event) NUMBER(number) NUMBER(file_hash)) \
     /* From here on this allocator's tensors on the device are logged, or `problem` says why none of them can be. */ \
-    R(34, ALLOCATOR, allocator, NUMBER(device) NUMBER(id) TEXT(problem))
+    R(34, ALLOCATOR, allocator, NUMBER(device) NUMBER(id) TEXT(problem)) \
+    /* What its library says of the live block at `address`, or with no address, of this thread's last FAILURE. It has \
+     * `items` layers of a model or tokens of a cache, and those take `item_bytes` for `item_values` numbers. */ \
+    R(35, LABEL, label, SIZE(address) TEXT(name) NUMBER(items) SIZE(item_bytes) SIZE(item_values))
 /* clang-format on */
 
 /* Not NUL-terminated. */

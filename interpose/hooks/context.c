@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "fallback/release.h"
+#include "hooks/allocators/adapter.h"
 #include "hooks/families.h"
 #include "memory/captures.h"
 #include "record/devices.h"
@@ -50,6 +51,8 @@ CUresult context_initialised(struct hook_call *call, CUresult result) {
         hook_failed(call, (struct cudaspy_failure){.result = (uint64_t)result});
     else if (atomic_exchange(&started_in, getpid()) != getpid())
         log_effect(call, CUDASPY_DRIVER_STARTED, NULL);
+    if (result == CUDA_SUCCESS)
+        adapters_notice_start(call->origin.base);
     return result;
 }
 

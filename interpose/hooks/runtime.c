@@ -46,7 +46,7 @@ static void find_aside(void *data) {
         search->real = loader_symbol_anywhere(search->symbol, search->version);
 }
 
-static void *route(const char *symbol, const char *version, void *caller) {
+void *runtime_route(const char *symbol, const char *version, void *caller) {
     uint64_t key = hash_mix(hash_mix(hash_mix(unload_count, (uintptr_t)symbol), (uintptr_t)version), (uintptr_t)caller);
     struct route *cached = &routes[key % ROUTES];
     void *real = atomic_load_explicit(&cached->real, memory_order_relaxed);
@@ -63,7 +63,7 @@ static void *route(const char *symbol, const char *version, void *caller) {
 }
 
 static void *find_any(struct entry *entry) {
-    return route(entry->symbol, NULL, NULL);
+    return runtime_route(entry->symbol, NULL, NULL);
 }
 
 static void log_failure(const char *name, const void *base, uint64_t bytes, int result) {
@@ -101,8 +101,9 @@ static void log_failure(const char *name, const void *base, uint64_t bytes, int 
 
 /* The runtime's symbols carry its soname as their version. An export for each version has the loader tell us which
  * runtime a caller was linked with; one linked with a version that is not here goes straight to its own. */
-#define EXPORT(tag, at, version, wanted, name, ...)                                                                 \
-    FUNCTION(EXPORTED, export_##tag##_##name, route(#name, wanted, __builtin_return_address(0)), name, __VA_ARGS__) \
+#define EXPORT(tag, at, version, wanted, name, ...)                                                            \
+    FUNCTION(EXPORTED, export_##tag##_##name, runtime_route(#name, wanted, __builtin_return_address(0)), name, \
+             __VA_ARGS__)                                                                                      \
     __asm__(".symver export_" #tag "_" #name ", " #name at version);
 
 #define DEFINE(name, ...)                                                        \

@@ -2,6 +2,7 @@
 
 #include "common/units.h"
 #include "record/log.h"
+#include "record/ranges.h"
 #include "system/hot.h"
 
 struct level {
@@ -79,6 +80,8 @@ static COLD struct block *replace(struct block *stale) {
 static inline uint64_t log_begin(const struct block *block, enum cudaspy_record_type type, uint64_t absent_bytes) {
     if (atomic_load_explicit(&launches, memory_order_relaxed))
         log_launches();
+    if (UNLIKELY(atomic_load_explicit(&ranges_have_changed, memory_order_relaxed)))
+        record_ranges();
     struct level *level = level_of(block);
     if (level)
         level->live_bytes += block->bytes;

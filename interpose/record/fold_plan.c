@@ -10,7 +10,7 @@ enum { FAILURES_KEPT_EACH_END = 64, SPARING_FAILURES_KEPT_EACH_END = 2, GRID_STE
 enum { SUCCESSES_KEPT_AFTER_FAILURE = 16, WORK_KEPT_AFTER_FAILURE = 2 };
 enum { PHASES_MAX = 4000, LOG_BYTES_FOR_EACH_PHASE = 1024 };
 /* Beside those of cudaspy_block_key. */
-enum { CONTEXT_KEY_SPACE = 6, MAPPING_KEY_SPACE = 7 };
+enum { LABEL_KEY_SPACE = 0, CONTEXT_KEY_SPACE = 6, MAPPING_KEY_SPACE = 7 };
 
 /* A record whose fate depends on a later one: the start of a pair, or the latest of some reading. */
 struct pending {
@@ -192,12 +192,24 @@ static void plan_start(struct fold_plan *plan, const struct cudaspy_record *reco
     fold_phases_change(&plan->phases, origin->kind, alloc.bytes - open_pair(plan, start));
 }
 
+/* A label goes with its block. */
+static APART void end_label(struct fold_plan *plan, uint64_t address, bool is_dropped) {
+    struct pending *label = TABLE_FIND(&plan->pairs, struct pending, address << 3 | LABEL_KEY_SPACE);
+    if (!label)
+        return;
+    if (is_dropped)
+        drop(plan, label->ordinal);
+    TABLE_REMOVE(&plan->pairs, label);
+}
+
 static void plan_end(struct fold_plan *plan, const struct cudaspy_free *free) {
     const struct fold_origin *origin = origin_numbered(plan, free->origin);
     if (!origin)
         return;
     struct pending start = close_pair(plan, cudaspy_block_key(origin->kind, free->address));
     fold_phases_change(&plan->phases, origin->kind, -start.bytes);
+    if (UNLIKELY(plan->has_labels))
+        end_label(plan, free->address, start.origin != 0);
     if (start.origin)
         add_total(plan, (struct cudaspy_folded){start.origin, cudaspy_size_class(start.bytes), 1,
                                                 (origin->flags & CUDASPY_IMPLIED) != 0, start.bytes});
@@ -308,6 +320,20 @@ static void plan_failure(struct fold_plan *plan, const struct cudaspy_record *re
     add_sum(plan, origin->first_merged_ordinal, max_of(record->failure.folded, 1));
 }
 
+static bool follows_kept_failure(struct fold_plan *plan, const struct cudaspy_record *record) {
+    const struct thread *thread = thread_of(plan, record);
+    return thread && thread->failure_kept;
+}
+
+static bool plan_label(struct fold_plan *plan, const struct cudaspy_record *record) {
+    uint64_t key = record->label.address << 3 | LABEL_KEY_SPACE;
+    if (!key)
+        return follows_kept_failure(plan, record);
+    plan->has_labels = true;
+    open_pair(plan, (struct pending){.key = key, .ordinal = plan->ordinal, .epoch = plan->epoch});
+    return true;
+}
+
 static bool keeps_work(struct fold_plan *plan, const struct cudaspy_record *record) {
     struct thread *thread = thread_of(plan, record);
     if (!thread || thread->work_to_keep == 0 || !(record->work.flags & CUDASPY_WORK_LAUNCHED))
@@ -363,13 +389,13 @@ static APART bool plan_record(struct fold_plan *plan, const struct cudaspy_recor
     case CUDASPY_FAILURE:
         plan_failure(plan, record);
         break;
+    case CUDASPY_LABEL:
+        return plan_label(plan, record);
     case CUDASPY_SNAPSHOT:
     case CUDASPY_HOLDER:
     case CUDASPY_CARD:
-    case CUDASPY_RESCUE: {
-        const struct thread *thread = thread_of(plan, record);
-        return thread && thread->failure_kept;
-    }
+    case CUDASPY_RESCUE:
+        return follows_kept_failure(plan, record);
     case CUDASPY_CENSUS:
         return keeps_moment(plan, plan->survey.census_ordinal);
     case CUDASPY_NAMED:

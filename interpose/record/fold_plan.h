@@ -47,6 +47,7 @@ struct fold_plan {
     struct {
         uint64_t contexts, stack_bytes;
     } devices[CUDASPY_NO_DEVICE + 1];
+    bool has_labels;
     bool out_of_memory;
     size_t released_parts;
 };

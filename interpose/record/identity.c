@@ -27,6 +27,7 @@ static const char *const allowed[] = {OPTIONS(OPTION_VARIABLE) "CUDA_VISIBLE_DEV
                                       "TF_FORCE_GPU_ALLOW_GROWTH",
                                       "TF_GPU_ALLOCATOR",
                                       "CUPY_GPU_MEMORY_LIMIT",
+                                      NVTX_VARIABLE,
                                       RANK_VARIABLES(BOTH_VARIABLES) "LOCAL_RANK",
                                       "LOCAL_WORLD_SIZE"};
 

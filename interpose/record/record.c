@@ -13,6 +13,7 @@
 #include "record/log.h"
 #include "record/modules.h"
 #include "record/options.h"
+#include "record/ranges.h"
 #include "system/code_file.h"
 #include "system/hot.h"
 #include "system/loader.h"
@@ -241,6 +242,8 @@ void record_event(const struct origin *origin, struct cudaspy_record *record) {
     if (!record_started())
         return;
     record->alloc.origin = record_lock_for(origin);
+    if (record->type == CUDASPY_FAILURE)
+        record_ranges();
     if (record->alloc.origin)
         log_write(record);
     else
@@ -256,6 +259,13 @@ void record_mark(const char *name) {
     if (record_started())
         write_mark();
     record_unlock();
+}
+
+APART void record_ranges(void) {
+    const char *name = ranges_take_change();
+    /* Outside all ranges, the program's own mark holds again. */
+    if (name)
+        log_write(&(struct cudaspy_record){CUDASPY_MARK, .mark = {text_of(*name ? name : phase)}});
 }
 
 void record_code_unloaded(void) {

@@ -75,6 +75,9 @@ void record_exit(int status);
 /* Starts a phase. A mark alone makes no log. */
 void record_mark(const char *name);
 
+/* With the lock held: starts the phase that the program's ranges are now in, if that is a new one. */
+void record_ranges(void);
+
 /* Call after every dlclose. */
 void record_code_unloaded(void);
 

@@ -62,6 +62,10 @@ BEFORE_SANITIZERS bool loader_is_second_copy(void) {
     return first && !loader_is_ours(first);
 }
 
+bool loader_is_global(void) {
+    return loader_symbol(dlopen(NULL, RTLD_LAZY), "cudaspy_look_past", NULL) != NULL;
+}
+
 int loader_dlclose(void *handle) {
     static int (*_Atomic next)(void *);
     if (!next)

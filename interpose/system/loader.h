@@ -27,6 +27,9 @@ void *loader_next(const char *name, const char *version);
 /* Whether the process has another copy of this library before this one. Only the first records. */
 bool loader_is_second_copy(void);
 
+/* Whether the program's calls can reach this library, as they do when it is preloaded or linked. */
+bool loader_is_global(void);
+
 /* A lookup of a CUDA name that fails, and leaves its dlerror. */
 void *loader_fail(const char *name);
 

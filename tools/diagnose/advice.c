@@ -1,5 +1,7 @@
 #include "diagnose/advice.h"
 
+#include "diagnose/llama.h"
+
 static bool setting_is(const struct process *process, const char *name, const char *words) {
     const char *value = process_setting(process, name);
     return value && word_among(value, strlen(value), words);
@@ -167,9 +169,20 @@ static void tensorflow_cap(const struct shortage *shortage, struct finding *find
                    .value = needed_share(shortage));
 }
 
+/* An operation in a graph has no line to point to. */
+static void tensorflow_size(const struct shortage *shortage, struct finding *finding) {
+    if (!shortage->site->frame)
+        finding_advise(finding, REMEDY_KERAS_BATCH);
+}
+
 static void tensorflow_hidden(const struct shortage *shortage, struct finding *finding) {
     (void)shortage;
     finding_advise(finding, REMEDY_SEE_INSIDE_POOL, .value = "TF_GPU_ALLOCATOR=cuda_malloc_async");
+}
+
+static void kokkos_pile(const struct shortage *shortage, struct finding *finding) {
+    (void)shortage;
+    finding_advise(finding, REMEDY_DROP_VIEWS, finding->site, .saves_bytes = finding->avoidable_bytes);
 }
 
 static void (*const advisers[CUDASPY_ALLOCATOR_COUNT][TROUBLE_COUNT])(const struct shortage *, struct finding *) = {
@@ -186,11 +199,25 @@ static void (*const advisers[CUDASPY_ALLOCATOR_COUNT][TROUBLE_COUNT])(const stru
     [CUDASPY_TENSORFLOW] = {[TROUBLE_GAPS] = tensorflow_gaps,
                             [TROUBLE_IDLE] = tensorflow_idle,
                             [TROUBLE_CAP] = tensorflow_cap,
+                            [TROUBLE_SIZE] = tensorflow_size,
                             [TROUBLE_HIDDEN] = tensorflow_hidden},
+    [CUDASPY_GGML] = {[TROUBLE_SIZE] = llama_advise_on_size, [TROUBLE_PILE] = llama_advise_on_pile},
+    [CUDASPY_KOKKOS] = {[TROUBLE_PILE] = kokkos_pile},
 };
 
 void advise_in_terms_of(enum cudaspy_allocator_id id, enum trouble trouble, const struct shortage *shortage,
                         struct finding *finding) {
     if (advisers[id][trouble])
         advisers[id][trouble](shortage, finding);
+}
+
+void advise_on_size(const struct shortage *shortage, struct finding *finding) {
+    enum cudaspy_allocator_id id = shortage->failure->refused_by;
+    if (!id && site_is_unpooled(shortage->site))
+        id = shortage->site->allocator;
+    /* The call that fails may be cuBLAS's, or a launch, once such an allocator has filled the card. */
+    ARRAY_EACH (shortage->moment->parts, part)
+        if (!id && site_is_unpooled(part->site) && part->bytes >= shortage->over_bytes)
+            id = part->site->allocator;
+    advise_in_terms_of(id, TROUBLE_SIZE, shortage, finding);
 }

@@ -24,6 +24,10 @@ const char *part_label(const struct holding *part) {
                                                           [CUDASPY_TEMPORARY] = "temporaries",
                                                           [CUDASPY_GARBAGE] = "garbage"};
     const char *label = roles[part->role] ? roles[part->role] : part->site->label;
+    if (part->site->purpose && part->topic)
+        return part->topic;
+    if (part->site->purpose && part->named)
+        return text_format("%s (%s)", label, part->named->element);
     if (part->topic == topic_checkpoint || (part->topic == topic_loss && part->role == CUDASPY_TEMPORARY))
         return part->topic;
     if (goes_by_holder(part))
@@ -56,7 +60,9 @@ static const char *layers_text(const struct moment *moment) {
 
 const char *part_detail(const struct moment *moment, const struct holding *part) {
     const char *holder = holder_of(part);
-    if (!part->role || (part->role == CUDASPY_HELD && !*holder))
+    if (part->site->purpose && part->named && part->blocks == 1)
+        return text_count(part->named->items, part->role == CUDASPY_WEIGHTS ? "layer" : "token");
+    if (!part->role || part->site->purpose || (part->role == CUDASPY_HELD && !*holder))
         return text_count(part->blocks, site_noun(part->site));
     if (part->role == CUDASPY_WEIGHTS && *holder)
         return text_format("%.*s", (int)strcspn(holder, ".["), holder);

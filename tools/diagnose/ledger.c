@@ -79,7 +79,7 @@ static void add_parts(struct ledger *ledger, const struct moment *moment, const 
             continue;
         uint64_t bytes = take(&left_bytes[part->site->memory], part->bytes);
         add(ledger, kind_of(part->site), bytes, part_label(part), part_detail(moment, part))->holding = part;
-        ledger->roles_are_guessed |= part->role && !census;
+        ledger->roles_are_guessed |= part->role && !census && !site_is_unpooled(part->site);
     }
     add(ledger, ROW_SITE, left_bytes[DEVICE_MEMORY], moment->has_holdings ? "other sites" : "the program's blocks",
         NULL);

@@ -18,7 +18,8 @@ const struct holding *opaque_pool(const struct moment *moment) {
     uint64_t bytes = 0;
     const struct holding *largest = NULL;
     ARRAY_EACH (moment->holdings, holding)
-        if (holding->site->memory == DEVICE_MEMORY && holding->site->allocator && holding_is_shown(moment, holding)) {
+        if (holding->site->memory == DEVICE_MEMORY && holding->site->allocator && !site_is_unpooled(holding->site) &&
+            holding_is_shown(moment, holding)) {
             largest = largest ? largest : holding;
             bytes += holding->bytes;
         }

@@ -270,8 +270,14 @@ static bool find_hidden_failure(const struct model *model, struct finding *findi
 
 static void note_allocators(const struct process *process, text_list *notes) {
     EACH_ALLOCATOR (id)
-        if (process->unseen_because[id])
+        if (process->unseen_because[id] && allocator_is(id, ALLOCATOR_HAS_NO_POOL))
+            text_add(notes, "%s's %ss have no labels, because %s", allocators[id].name, allocators[id].block_noun,
+                     process->unseen_because[id]);
+        else if (process->unseen_because[id])
             text_add(notes, "%s was left alone, because %s", ledger_cache_name(id), process->unseen_because[id]);
+    const char *range_tool = process_setting(process, NVTX_VARIABLE);
+    if (range_tool && *range_tool && !strstr(basename(range_tool), "cudaspy"))
+        text_add(notes, "NVTX ranges are not shown as phases, because they go to %s", basename(range_tool));
     uint64_t probes = 0;
     ARRAY_EACH (process->failures, failure)
         probes += failure->cause == CUDASPY_BY_FRAMEWORK && failure_is_harmless(failure) ? failure->count : 0;

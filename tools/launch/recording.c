@@ -65,6 +65,10 @@ bool recording_begin(struct recording *recording) {
     }
     recording->run = logs_expect_run(name, directory);
     ARRAY_ADD(recording->environment, text_format("LD_PRELOAD=%s", preload_with(library)));
+    /* A profiler that is around this run keeps its ranges. */
+    const char *range_tool = getenv(NVTX_VARIABLE);
+    if (!range_tool || text_starts(basename(range_tool), LIBRARY_STEM))
+        ARRAY_ADD(recording->environment, text_format(NVTX_VARIABLE "=%s", library));
     ARRAY_ADD(recording->environment, text_format("CUDASPY_DIR=%s", directory));
     ARRAY_ADD(recording->environment, text_format(RUN_VARIABLE "=%s", name));
     return true;

@@ -16,6 +16,7 @@ struct block {
     uint64_t absent_bytes; /* the part that a fallback did not put on the device */
     uint64_t serial;       /* larger for a later block */
     uint32_t origin;
+    uint32_t label; /* see labels.h; 0 if it has none */
 };
 
 /* A block starts or ends. */

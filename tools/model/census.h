@@ -4,12 +4,13 @@
 
 #include "model/block.h"
 
-/* As in a NAMED record. Texts are empty where unknown, and equal texts are one pointer. */
+/* As in a NAMED or a LABEL record. Texts are empty where unknown, and equal holders are one pointer. */
 struct named {
     uint64_t address, bytes, items;
     enum cudaspy_role role;
     unsigned flags;
     const char *holder, *container, *layer, *element, *shape;
+    bool is_label; /* then it has no address, and `bytes` are those of its items */
 };
 
 struct fact {

@@ -129,6 +129,12 @@ static bool describe(struct event *event, const struct process *process, const s
     case CUDASPY_FACT:
         describe_census(event, record);
         return true;
+    case CUDASPY_LABEL:
+        event->call = "(label)";
+        event->address = record->label.address;
+        event->bytes = record->label.item_bytes;
+        event->detail = record->label.items ? text_count(record->label.items, "item") : text_clean(record->label.name);
+        return true;
     case CUDASPY_FOLD:
         event->call = "(fold)";
         event->detail = text_format("short-lived blocks before this point are in the totals only");

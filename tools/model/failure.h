@@ -64,7 +64,9 @@ struct failure {
     struct episode episode;
     /* Results of the replay. */
     struct moment moment;
-    uint64_t reading_bytes; /* see readings_last_bytes */
+    const char *phase;         /* or NULL */
+    const struct named *label; /* of the block that it would have made, or NULL */
+    uint64_t reading_bytes;    /* see readings_last_bytes */
     struct overlap overlap;
     struct iteration iteration; /* for the judged failure only */
 };

@@ -1,6 +1,7 @@
 #include "model/lots.h"
 
 #include "common/hash.h"
+#include "model/labels.h"
 
 struct tally {
     uint64_t key, oldest_serial, newest_serial;
@@ -42,6 +43,8 @@ static const struct origin *origin_of(const struct sorter *sorter, const struct 
 }
 
 static const struct named *name_of(const struct sorter *sorter, const struct block *block) {
+    if (block->label)
+        return block_label_in_ledger(sorter->sources->process, block);
     if (!sorter->sources->census || !origin_is_shown(sorter->sources->process, origin_of(sorter, block)))
         return NULL;
     return census_find(sorter->sources->census, cudaspy_key_address(block->key), block->bytes);

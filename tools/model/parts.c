@@ -79,6 +79,11 @@ static void assign_roles(struct moment *moment, const struct process *process, c
     bool has_graph = records_graph(moment, process);
     ARRAY_EACH (moment->lots, lot) {
         const struct origin *origin = &process->origins.items[lot->origin];
+        if (lot->site->purpose) {
+            lot->role = lot->site->purpose->role;
+            lot->topic = lot->site->purpose->topic;
+            continue;
+        }
         if (lot->named)
             lot->role = lot->named->role;
         else if (origin->memory == TENSOR_MEMORY)
@@ -141,6 +146,8 @@ bool holding_is_collected(const struct holding *holding) {
 const char *holding_variable(const struct holding *holding) {
     const char *holder = holding->named ? holding->named->holder : "";
     size_t length = strlen(holder);
+    if (length && holding->named->is_label)
+        return holder;
     /* The census counts the items of the last container that has many. A graph's holder ends in its own tensor. */
     for (const char *items = holder; (items = strstr(items, "[]")) != NULL; items += strspn(items, "[]")) {
         length = (size_t)(items - holder);

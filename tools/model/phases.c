@@ -4,6 +4,8 @@
 
 enum { MARKS_MOST = 2000 };
 
+static const char no_phase[] = "(no phase)";
+
 /* Phases are numbered from 1. */
 struct numbered_phase {
     uint64_t key;
@@ -39,7 +41,7 @@ static size_t number_of(struct phases *phases, struct cudaspy_text name) {
     uint64_t key = hash_bytes(0, name.data, name.length) | 1;
     struct numbered_phase *known = TABLE_PUT(&phases->numbers, struct numbered_phase, key);
     if (!known->number) {
-        ARRAY_ADD(phases->found, (struct phase){text_clean(name)});
+        ARRAY_ADD(phases->found, (struct phase){name.length ? text_clean(name) : no_phase});
         known->number = phases->found.count;
     }
     return known->number;
@@ -59,6 +61,11 @@ void phases_record(struct phases *phases, const struct cudaspy_record *record) {
         phase->visits += record->phase.visits;
         raise_peaks(phase, record->phase.peak_bytes, record->phase.peak_tensor_bytes);
     }
+}
+
+const char *phases_current(const struct phases *phases) {
+    const char *name = phases->current ? phases->found.items[phases->current - 1].name : no_phase;
+    return name == no_phase ? NULL : name;
 }
 
 void phases_finish(struct phases *phases, phase_list *found, mark_list *marks) {

@@ -24,6 +24,9 @@ struct phases *phases_start(const struct totals *totals);
 void phases_allocated(struct phases *phases);
 void phases_record(struct phases *phases, const struct cudaspy_record *record);
 
+/* NULL outside any. */
+const char *phases_current(const struct phases *phases);
+
 /* Hands over every phase, and the first marks, which are for drawing. Releases the rest. */
 void phases_finish(struct phases *phases, phase_list *found, mark_list *marks);
 

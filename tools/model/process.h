@@ -25,7 +25,10 @@ struct site {
     enum memory_class memory;
     unsigned device, stack;
     bool uses_pool, uses_handles, is_managed, is_backward;
-    struct usage usage; /* a result */
+    const struct purpose *purpose; /* or NULL */
+    /* Results. */
+    struct usage usage;
+    text_list block_labels; /* the first few */
 };
 
 /* One stack that makes one call. */
@@ -100,6 +103,7 @@ struct process {
     uint64_t failure_count;
     struct failure *judged; /* the failure that matters most, or NULL */
     struct usage usage[MEMORY_CLASSES];
+    ARRAY(struct label *) labels;
     phase_list phases;
     mark_list marks;
     struct loop laps;
@@ -148,9 +152,15 @@ static inline bool site_is_shown(const struct site *site, const struct device *d
     return site->memory == TENSOR_MEMORY || (site->memory == DEVICE_MEMORY && !site_is_cache(site, device));
 }
 
-/* "tensor", "array" or "block". */
+/* Whether its blocks are an allocator's that the program uses whole, such as Kokkos's Views. */
+static inline bool site_is_unpooled(const struct site *site) {
+    return allocator_is(site->allocator, ALLOCATOR_HAS_NO_POOL);
+}
+
+/* "tensor", "View" or "block". */
 static inline const char *site_noun(const struct site *site) {
-    return allocators[site->memory == TENSOR_MEMORY ? site->allocator : CUDASPY_NO_ALLOCATOR].block_noun;
+    bool is_allocators = site->memory == TENSOR_MEMORY || site_is_unpooled(site);
+    return allocators[is_allocators ? site->allocator : CUDASPY_NO_ALLOCATOR].block_noun;
 }
 
 static inline bool origin_is_shown(const struct process *process, const struct origin *origin) {

@@ -2,6 +2,7 @@
 
 #include "base/progress.h"
 #include "model/changes.h"
+#include "model/labels.h"
 #include "model/lots.h"
 #include "model/parts.h"
 #include "model/piles.h"
@@ -28,6 +29,7 @@ struct replay {
     struct overlaps *overlaps;
     struct timeline *timeline;
     struct phases *phases;
+    struct labels labels;
     struct history *history; /* or NULL */
     bool feeds_iterations;
     /* Whether the iterations, the overlaps or the history want this batch's blocks. Far from a failure none does. */
@@ -108,6 +110,7 @@ static void reach_failure(struct replay *replay, struct failure *failure) {
     unsigned device = failure_origin(replay->process, failure)->device;
     piles_failed(replay->piles, failure);
     overlaps_failed(replay->overlaps, failure);
+    failure->phase = phases_current(replay->phases);
     failure->reading_bytes = readings_last_bytes(replay->readings, failure->thread);
     if (failure == replay->process->judged) {
         failure->iteration = iterations_find(replay->iterations, piles_allocations(replay->piles, failure->origin));
@@ -138,6 +141,7 @@ static __attribute__((noinline)) void play_record(struct replay *replay, const s
     readings_record(replay->readings, record);
     overlaps_record(replay->overlaps, record);
     phases_record(replay->phases, record);
+    labels_record(&replay->labels, process, &replay->live, replay->next_failure, record);
     if (replay->history)
         history_record(replay->history, record);
     replay->revision += record->type == CUDASPY_CALL;
@@ -327,6 +331,7 @@ void replay_process(struct process *process, enum model_depth depth, uint64_t ot
         reach_other_failure(&replay);
     store_results(&replay);
 
+    labels_release(&replay.labels);
     timeline_release(replay.timeline);
     overlaps_release(replay.overlaps);
     memory_free(replay.readings);

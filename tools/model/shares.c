@@ -1,5 +1,7 @@
 #include "model/shares.h"
 
+#include "model/labels.h"
+
 struct place {
     uint64_t key;
     size_t number;
@@ -17,9 +19,10 @@ share_list moment_shares(const struct process *process, const struct moment *mom
         const struct origin *origin = &process->origins.items[block->origin];
         if (!site_is_shown(&process->sites.items[origin->site], moment->device))
             continue;
-        struct place *place = TABLE_PUT(&places, struct place, origin->stack + UINT64_C(1));
+        struct place *place = TABLE_PUT(&places, struct place, ((uint64_t)block->label << 32) + origin->stack + 1);
         if (!place->number || !shares.items) {
-            ARRAY_ADD(shares, (struct share){origin->stack, &process->sites.items[origin->site]});
+            ARRAY_ADD(shares, (struct share){origin->stack, &process->sites.items[origin->site],
+                                             .label = block_label_frame(process, block)});
             place->number = shares.count;
         }
         shares.items[place->number - 1].bytes += block->bytes;

@@ -1,4 +1,4 @@
-/* A moment's live memory by whole stack, for flame graphs and profiles. */
+/* A moment's live memory by whole stack and label, for flame graphs and profiles. */
 #ifndef MODEL_SHARES_H
 #define MODEL_SHARES_H
 
@@ -8,6 +8,7 @@ struct share {
     unsigned stack;
     const struct site *site;
     uint64_t bytes, blocks;
+    const struct frame *label; /* the blocks' label, as a frame inside the stack's innermost; or NULL */
 };
 
 typedef ARRAY(struct share) share_list;

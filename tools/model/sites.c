@@ -2,6 +2,7 @@
 
 #include "common/hash.h"
 #include "model/stack.h"
+#include "symbols/frameworks.h"
 
 /* How a frame that calls CUDA directly is used. */
 struct usage_of_frame {
@@ -175,8 +176,30 @@ static void assign_allocator(struct site *site, const struct origin *origin) {
         site->owner = OWNER_ALLOCATOR;
         site->owner_name = allocators[origin->allocator].name;
     }
+    if (site_is_unpooled(site)) {
+        site->owner = OWNER_NONE;
+        site->owner_name = NULL;
+        return;
+    }
     bool is_pools = origin->allocator || !allocator_is(site->allocator, ALLOCATOR_MARKS_SEGMENTS);
     site->is_segment = site->allocator && is_pools && origin->memory == DEVICE_MEMORY && !site->is_managed;
+}
+
+static const struct purpose *purpose_of(const struct process *process, unsigned stack) {
+    struct stack_walk walk = stack_walk(process, stack);
+    for (const struct frame *frame; (frame = stack_next(&walk)) != NULL;)
+        if (frame->purpose)
+            return frame->purpose;
+    return NULL;
+}
+
+/* A graph runs on its framework's threads, where the operation is all that its user would know. */
+static void name_by_operation(const struct process *process, struct site *site) {
+    struct stack_walk walk = stack_walk(process, site->stack);
+    for (const struct frame *frame; !site->label && (frame = stack_next(&walk)) != NULL;)
+        site->label = frameworks_operation(frame);
+    if (site->label)
+        site->frame = NULL;
 }
 
 static struct site describe(const struct process *process, const struct origin *origin, const struct frame_uses *uses) {
@@ -199,10 +222,16 @@ static struct site describe(const struct process *process, const struct origin *
             break;
     }
     assign_allocator(&site, origin);
+    if (site_is_unpooled(&site) && origin->memory == DEVICE_MEMORY)
+        site.purpose = purpose_of(process, origin->stack);
+    if (site.purpose)
+        site.label = site.purpose->site_label;
     if (site.is_backward && site.frame && site.frame->role != ROLE_USER) {
         site.label = backward_label(process, origin->stack);
         site.frame = NULL;
     }
+    if (site.memory == TENSOR_MEMORY && site.frame && site.frame->role == ROLE_FRAMEWORK && !site.frame->is_python)
+        name_by_operation(process, &site);
     return site;
 }
 
@@ -281,6 +310,8 @@ void sites_name(struct process *process) {
 }
 
 const char *site_place(const struct site *site) {
+    if (site->purpose)
+        return site->label;
     return site->frame && site->frame->file ? text_format("%s:%u", basename(site->frame->file), site->frame->line)
                                             : site->label;
 }

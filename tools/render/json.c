@@ -150,6 +150,7 @@ static void add_failure(json_object *failures, const struct process *process, co
                                   ? failure->bytes - 1
                                   : UNKNOWN_BYTES));
     json_add_text(object, "outcome", outcome_names[failure->episode.outcome]);
+    json_add_text(object, "phase", failure->phase);
     json_add_text(object, "kernel", failure->kernel);
     if (failure->has_rescue)
         add_rescue(json_add_object(object, "rescue"), &failure->rescue);

@@ -44,7 +44,24 @@ static const struct {
     [REMEDY_LARGER_MARGIN] = {"larger-margin",
                               "leave at least {bytes} more free where {place} takes its size from the card"},
     [REMEDY_USE_IDLE_CARD] = {"use-idle-card", "put this request on GPU {count}, which stood idle with {bytes} free"},
+    [REMEDY_LLAMA_CONTEXT] = {"shorter-context",
+                              "use a context of {count} tokens instead of {former_count}: -c {count}"},
+    [REMEDY_LLAMA_CONTEXT_SHARE] = {"shorter-context", "cut the context (-c) to {count}% of its length"},
+    [REMEDY_LLAMA_CACHE_TYPE] = {"quantized-cache",
+                                 "with flash attention (-fa), quantize the KV cache: -ctk q8_0 -ctv q8_0"},
+    [REMEDY_LLAMA_CACHE_ON_HOST] = {"offloaded-cache",
+                                    "keep the KV cache on the host, which is slower: --no-kv-offload"},
+    [REMEDY_LLAMA_MICRO_BATCH] =
+        {"smaller-micro-batch",
+         "turn flash attention on if it is off (-fa), or divide -ub (512 by default) by {count}"},
+    [REMEDY_LLAMA_LAYERS] = {"fewer-gpu-layers",
+                             "put {count} of these {former_count} layers on the GPU, which is slower: -ngl {count}"},
+    [REMEDY_LLAMA_LAYERS_UNSIZED] = {"fewer-gpu-layers", "lower -ngl until {bytes} of the layers stay on the host"},
 
+    [REMEDY_DROP_VIEWS] = {"drop-views",
+                           "find what keeps a copy of each View from {place}: its memory is freed with the last copy"},
+    [REMEDY_FREE_LLAMA] = {"free-context",
+                           "free each model and context after use (llama_model_free, llama_free), or reuse one"},
     [REMEDY_DETACH] = {"detach", "find what keeps the results of {place} across steps. A stored loss or output keeps "
                                  "its whole graph: store .item() or .detach() instead"},
     [REMEDY_DETACH_NAMED] = {"detach", "store .item() or .detach() in {name}, which then keeps no graph"},
@@ -149,6 +166,8 @@ static const struct {
     [REMEDY_DONATE] = {"donate", "if the call at {place} replaces its arguments, jit it with donate_argnums"},
     [REMEDY_REMAT] = {"remat",
                       "pass a smaller batch at {place}, or if it takes gradients, wrap its layers in jax.remat"},
+    [REMEDY_KERAS_BATCH] = {"smaller-batch",
+                            "use a smaller batch, or keras.mixed_precision.set_global_policy(\"mixed_float16\")"},
     [REMEDY_LAX_MAP] = {"lax-map", "replace the jax.vmap around {place} with jax.lax.map(f, xs, batch_size=...)"},
 
     [REMEDY_STOP_ORPHAN] = {"stop-orphan", "if it is left over from a job that has ended, stop it: kill {count}"},

@@ -6,8 +6,9 @@
 
 const char *words_failed_call(const struct verdict *verdict) {
     const struct failure *failure = verdict->failure;
-    return text_format("%s at %s%s", failure_call_text(verdict->process, failure),
-                       failure_site(verdict->process, failure)->label,
+    const struct site *site = failure_site(verdict->process, failure);
+    return text_format("%s %s %s%s%s", failure_call_text(verdict->process, failure), site->purpose ? "for" : "at",
+                       site->label, failure->phase ? text_format(", in phase \"%s\"", failure->phase) : "",
                        failure_is_injected(failure) ? " (injected)" : "");
 }
 

@@ -1,5 +1,7 @@
 #include "symbols/frameworks.h"
 
+const char topic_compute[] = "compute buffers";
+
 /* A row matches a Python frame whose path has one of `paths` and whose function is one of `functions`, or any function
  * if that is NULL. Every matching row adds its traits; the first with an activity sets it. */
 static const struct {
@@ -38,6 +40,15 @@ static const struct {
     {"/jax/_src/numpy/ /jax/_src/lax/ /jax/_src/dispatch.py", NULL, ACTIVITY_NONE, TRAIT_ONE_OPERATION},
 };
 
+static const struct purpose purposes[] = {
+    {"llama_model::load_tensors llama_model_base::load_tensors llm_load_tensors", CUDASPY_WEIGHTS,
+     "llama.cpp's weights"},
+    {"clip_model_loader::load_tensors", CUDASPY_WEIGHTS, "llama.cpp's projector"},
+    {"llama_kv_cache llama_memory_recurrent", CUDASPY_KV_CACHE, "llama.cpp's KV cache"},
+    {"ggml_gallocr_", CUDASPY_TEMPORARY, "ggml's compute buffers", topic_compute},
+    {"ggml_cuda_pool", CUDASPY_TEMPORARY, "ggml's scratch pool", "scratch pool"},
+};
+
 static bool is_one_of(const char *function, const char *functions) {
     for (size_t length = 0; (length = list_next(&functions, length)) > 0;)
         if (strncmp(function, functions, length) == 0 && function[length] == '\0')
@@ -63,6 +74,9 @@ static void describe_python(struct frame *frame) {
 void frameworks_describe(struct frame *frame) {
     if (frame->module && text_starts(frame->module->name, "libtorch_python"))
         frame->traits |= TRAIT_TORCH_BINDING;
+    for (size_t index = 0; frame->function && !frame->is_python && index < COUNT_OF(purposes); index++)
+        if (text_starts_any(frame->function, purposes[index].function_prefixes))
+            frame->purpose = &purposes[index];
     if (frame->role == ROLE_USER || !frame->function)
         return;
     if (frame->is_python)
@@ -73,4 +87,14 @@ void frameworks_describe(struct frame *frame) {
     if (!frame->is_python &&
         text_starts_any(frame->function, "at::native::cudnn_convolution at::native::convolution_backward"))
         frame->traits |= TRAIT_CONVOLUTION;
+}
+
+const char *frameworks_operation(const struct frame *frame) {
+    static const char space[] = "tensorflow::", hidden[] = "(anonymous namespace)::";
+    const char *name = frame->function ? frame->function : "";
+    if (!text_starts(name, space) || !strstr(name, "::Compute") || strstr(name, "Device::Compute"))
+        return NULL;
+    name += strlen(space);
+    name += text_starts(name, hidden) ? strlen(hidden) : 0;
+    return text_format("%.*s in a tf.function", (int)strcspn(name, "<:"), name);
 }

@@ -8,4 +8,9 @@
  * nothing that follows from them depends on the user's names. */
 void frameworks_describe(struct frame *frame);
 
+/* "MatMulOp in a tf.function", if the frame runs one of a graph's operations; otherwise NULL. */
+const char *frameworks_operation(const struct frame *frame);
+
+extern const char topic_compute[];
+
 #endif

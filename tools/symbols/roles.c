@@ -43,6 +43,11 @@ static enum role python_role(const char *file) {
     return text_contains_any(file, "/lib/python3 /lib64/python3 <frozen") ? ROLE_SYSTEM : ROLE_USER;
 }
 
+static bool is_of_allocator(const struct allocator *allocator, const char *path, const char *function) {
+    return text_contains_any(path, allocator->path_parts) ||
+           (allocator->function_prefixes && text_starts_any(function, allocator->function_prefixes));
+}
+
 static void assign_owner(struct frame *frame, const char *path, const char *function) {
     for (size_t index = 0; index < COUNT_OF(cuda_libraries) && !frame->owner; index++)
         if (text_contains_any(path, cuda_libraries[index].path_parts) ||
@@ -51,7 +56,7 @@ static void assign_owner(struct frame *frame, const char *path, const char *func
             frame->owner_name = cuda_libraries[index].name;
         }
     EACH_ALLOCATOR (id)
-        if (!frame->owner && text_contains_any(path, allocators[id].path_parts)) {
+        if (!frame->owner && is_of_allocator(&allocators[id], path, function)) {
             frame->owner = OWNER_ALLOCATOR;
             frame->owner_name = allocators[id].name;
             frame->allocator = (uint8_t)id;

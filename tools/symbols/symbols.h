@@ -50,6 +50,13 @@ enum frame_trait {
     TRAIT_ONE_OPERATION = 1 << 25, /* one of JAX's own functions, as against one that the program has compiled */
 };
 
+/* What a library with no pool allocates for beneath one of its functions. */
+struct purpose {
+    const char *function_prefixes;
+    enum cudaspy_role role;
+    const char *site_label, *topic; /* the topic is NULL if the role says it all */
+};
+
 struct module;
 
 struct frame {
@@ -62,6 +69,7 @@ struct frame {
     uint8_t role, owner, allocator, activity;
     unsigned traits;
     const char *owner_name;
+    const struct purpose *purpose; /* or NULL */
 };
 
 /* One return address. Inlined calls give it several frames, innermost first. */

@@ -7,6 +7,7 @@
 #include "common/codec.h"
 #include "hooks/allocators/bfc.h"
 #include "hooks/allocators/cupy.h"
+#include "hooks/allocators/kokkos.h"
 #include "hooks/entry.h"
 #include "record/options.h"
 #include "record/snapshot.h"
@@ -48,6 +49,12 @@ BEFORE_SANITIZERS void adapters_notice_lookup(void *handle, const char *symbol) 
         attach((struct sighting){cupy_attach, handle, symbol});
     else if (entry_name_after(symbol, "cuInit"))
         attach((struct sighting){bfc_attach_tensorflow, handle, symbol});
+    else if (entry_name_after(symbol, "kokkosp_allocate_data"))
+        attach((struct sighting){kokkos_give_way, handle, symbol});
+}
+
+void adapters_notice_start(const void *base) {
+    attach((struct sighting){kokkos_attach, (void *)base});
 }
 
 static COLD void write_allocator(enum cudaspy_allocator_id id, unsigned device, const char *problem) {
@@ -91,6 +98,12 @@ COLD void adapter_refused(const struct origin *origin, uint64_t bytes, bool is_p
     if (!is_probe)
         census_refused();
     hook_thread.in_driver_hook = false;
+}
+
+void adapter_label(struct cudaspy_label label) {
+    struct block block;
+    if (!label.address || blocks_find(CUDASPY_KIND_LINEAR, label.address, &block))
+        record_write(&(struct cudaspy_record){CUDASPY_LABEL, .label = label});
 }
 
 unsigned adapter_likely_device(void) {

@@ -1,4 +1,4 @@
-/* What the adapters share. An adapter reports the tensors of one allocator of common/allocators.h.
+/* What the adapters share. An adapter reports the tensors, or the labels, of one allocator of common/allocators.h.
  *
  * It checks a private layout before it touches it. Where the check fails it changes nothing, and says why with
  * adapter_decline. Its callers keep errno. */
@@ -10,6 +10,9 @@
 
 /* The program is looking up a name, which may show that it has just loaded an allocator. */
 void adapters_notice_lookup(void *handle, const char *symbol);
+
+/* cuInit has succeeded. `base` is its hook's frame. */
+void adapters_notice_start(const void *base);
 
 static inline bool adapter_is_recording(void) {
     return record_started() && !hook_thread.in_driver_hook && !record_is_interrupted();
@@ -45,6 +48,9 @@ void adapter_releasing(enum cudaspy_allocator_id id, uint64_t address);
 
 /* The allocator has given up on a request. A probe is one that its caller can do without. */
 void adapter_refused(const struct origin *origin, uint64_t bytes, bool is_probe);
+
+/* For an allocator with no pool. An address at which no block of the driver's starts is ignored. */
+void adapter_label(struct cudaspy_label label);
 
 /* For a refusal, which has no address to ask the driver about. */
 unsigned adapter_likely_device(void);

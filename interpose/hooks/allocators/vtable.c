@@ -1,11 +1,10 @@
 #include "hooks/allocators/vtable.h"
 
-#include <fcntl.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
+
+#include "hooks/allocators/symbol_table.h"
 
 /* The Itanium ABI: before the slots come an offset, which is 0 in a class's main table, and its type_info. */
 struct vtable {
@@ -17,17 +16,6 @@ struct vtable {
 struct type_info {
     const void *vtable;
     const char *name;
-};
-
-struct image {
-    const char *data;
-    size_t bytes;
-};
-
-struct symbol_table {
-    const ElfW(Sym) * first, *end;
-    const char *names;
-    size_t names_bytes;
 };
 
 static const ElfW(Phdr) *
@@ -45,29 +33,6 @@ static bool is_loaded(const struct code_file *file, const void *address, size_t 
     return segment && (segment->p_flags & flags) == flags;
 }
 
-static const void *part_of(struct image image, uint64_t offset, uint64_t bytes) {
-    return offset <= image.bytes && bytes <= image.bytes - offset ? image.data + offset : NULL;
-}
-
-/* The full table if the file has one, and otherwise that of its exports. Empty if it has neither. */
-static struct symbol_table symbols_of(struct image image) {
-    struct symbol_table table = {0};
-    const ElfW(Ehdr) *header = part_of(image, 0, sizeof *header);
-    const ElfW(Shdr) *sections = header ? part_of(image, header->e_shoff, header->e_shnum * sizeof *sections) : NULL;
-    for (size_t index = 0; sections && index < header->e_shnum; index++) {
-        const ElfW(Shdr) *section = &sections[index];
-        bool is_wanted = section->sh_type == SHT_SYMTAB || (section->sh_type == SHT_DYNSYM && !table.first);
-        if (!is_wanted || section->sh_link >= header->e_shnum)
-            continue;
-        const ElfW(Shdr) *strings = &sections[section->sh_link];
-        const ElfW(Sym) *first = part_of(image, section->sh_offset, section->sh_size);
-        const char *names = part_of(image, strings->sh_offset, strings->sh_size);
-        if (first && names)
-            table = (struct symbol_table){first, first + section->sh_size / sizeof *first, names, strings->sh_size};
-    }
-    return table;
-}
-
 /* By its type_info in memory. The symbols' own names are spread over a hundred megabytes that nothing has read. */
 static bool is_vtable_of(const struct code_file *file, const ElfW(Sym) * symbol, const char *class_name, size_t slots) {
     const struct vtable *table = (const struct vtable *)(file->bias + symbol->st_value);
@@ -81,12 +46,6 @@ static bool is_vtable_of(const struct code_file *file, const ElfW(Sym) * symbol,
     return is_loaded(file, table->type, sizeof *table->type, PF_R | PF_W) &&
            is_loaded(file, table->type->name, name_bytes, PF_R) &&
            memcmp(table->type->name, class_name, name_bytes) == 0;
-}
-
-static bool has_name(const struct symbol_table *symbols, const ElfW(Sym) * symbol, const char *wanted) {
-    size_t bytes = strlen(wanted) + 1;
-    const char *name = part_of((struct image){symbols->names, symbols->names_bytes}, symbol->st_name, bytes);
-    return name && memcmp(name, wanted, bytes) == 0;
 }
 
 static const char *find_slots(const struct code_file *file, const struct symbol_table *symbols, const char *class_name,
@@ -105,7 +64,7 @@ static const char *find_slots(const struct code_file *file, const struct symbol_
             if ((uintptr_t)table->slots[slot] != file->bias + symbol->st_value)
                 continue;
             for (size_t index = 0; index < count; index++)
-                if (has_name(symbols, symbol, names[index]))
+                if (symbol_table_has_name(symbols, symbol, names[index]))
                     slots[index] = &table->slots[slot];
         }
     for (size_t index = 0; index < count; index++)
@@ -114,26 +73,13 @@ static const char *find_slots(const struct code_file *file, const struct symbol_
     return NULL;
 }
 
-static struct image map_file(const char *path) {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return (struct image){0};
-    struct stat status;
-    void *data = MAP_FAILED;
-    if (fstat(descriptor, &status) == 0)
-        data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    close(descriptor);
-    return data == MAP_FAILED ? (struct image){0} : (struct image){data, (size_t)status.st_size};
-}
-
 const char *vtable_find(const struct code_file *file, const char *class_name, const char *const *names, size_t count,
                         void ***slots) {
-    struct image image = map_file(file->name);
-    if (!image.data)
+    struct symbol_table symbols;
+    if (!symbol_table_open(&symbols, file->name))
         return "its library's file could not be read";
-    struct symbol_table symbols = symbols_of(image);
     const char *problem = find_slots(file, &symbols, class_name, names, count, slots);
-    munmap((void *)image.data, image.bytes);
+    symbol_table_close(&symbols);
     return problem;
 }
 

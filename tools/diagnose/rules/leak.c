@@ -1,5 +1,5 @@
 /* Memory that the program keeps and has no use for. The model measures growth; this file judges it. */
-#include "diagnose/rule.h"
+#include "diagnose/advice.h"
 #include "model/parts.h"
 
 /* Few programs want several contexts on one GPU. */
@@ -61,6 +61,10 @@ static enum leak_kind kind_of(const struct suspects *suspects, const struct hold
         return KEPT_BY_ERROR;
     if (lot->named && strstr(lot->named->holder, "plan cache"))
         return IN_PLAN_CACHE;
+    /* The scratch pool only grows to what the largest batch needs. */
+    if (lot->site->purpose)
+        return lot->series.shape == SHAPE_GROWING && !lot->site->uses_handles && !lot->series.by_replacing ? PILES_UP
+                                                                                                           : NO_LEAK;
     if (lot->role == CUDASPY_KV_CACHE && (lot->series.by_replacing || !holding_is_collected(lot)))
         return NO_LEAK;
     if (!lot->series.by_replacing)
@@ -101,6 +105,9 @@ static void advise_on_arrays(const struct leak *leak, struct finding *finding) {
 static void advise_on_pile(const struct leak *leak, struct finding *finding) {
     const struct site *site = leak->lot->site;
     uint64_t bytes = finding->avoidable_bytes;
+    advise_in_terms_of(site->allocator, TROUBLE_PILE, NULL, finding);
+    if (finding->remedies.count)
+        return;
     if (site->owner == OWNER_CUDA_LIBRARY) {
         finding_advise(finding, REMEDY_REUSE_HANDLE, site, site->owner_name, .saves_bytes = bytes);
     } else if (site->memory == TENSOR_MEMORY || site->owner || (site->frame && site->frame->is_python)) {
@@ -132,10 +139,12 @@ static void describe_pile(const struct leak *leak, struct finding *finding) {
             text_format("`%s`%s keeps %s%s, made at %s. It grew %s.", finding->holder, size, SIZE_TEXT(leak->bytes),
                         keeps_graphs(leak) ? " through its tensors' graphs" : "", label, growth_text(leak));
     } else {
-        const struct frame *caller = sites_telling_caller(finding->process, lot->site, lot->stack);
+        bool is_plain = lot->site->memory != TENSOR_MEMORY && !site_is_unpooled(lot->site);
+        const struct frame *caller =
+            lot->site->purpose ? NULL : sites_telling_caller(finding->process, lot->site, lot->stack);
         finding->summary =
             text_format("%s grew %s, and keeps %s in %s.%s", label, growth_text(leak), SIZE_TEXT(leak->bytes),
-                        text_count(leak->blocks, lot->site->memory == TENSOR_MEMORY ? site_noun(lot->site) : "buffer"),
+                        text_count(leak->blocks, is_plain ? "buffer" : site_noun(lot->site)),
                         caller ? text_format(" Most were for %s.", frame_label(caller)) : "");
     }
     text_add(&finding->evidence, "the stack that makes them %s",
@@ -225,6 +234,9 @@ static bool find(const struct suspects *suspects, struct finding *finding) {
     finding_blame(finding, leak.lot);
     leak.keeper = find_keeper(suspects, &leak);
     finding->holder = holding_variable(leak.keeper);
+    /* With a new label for each block, no one of them is to blame. */
+    if (leak.lot->named && leak.lot->named->is_label && leak.lot->bytes < most_bytes / 2)
+        finding->holder = NULL;
     ARRAY_EACH (suspects->moment->lots, lot) {
         bool shares_holder = lot->named && leak.lot->named && lot->named->holder == leak.lot->named->holder;
         bool is_alike = (lot->site == worst || shares_holder) && kind_of(suspects, lot) == leak.kind;

@@ -37,8 +37,9 @@ bool rule_oversized_request(const struct shortage *shortage, struct finding *fin
     finding->summary = text_format("%s asked for %s at once, and the whole card has %s. Freeing memory cannot help.",
                                    shortage->site->label, SIZE_TEXT(bytes), SIZE_TEXT(total_bytes));
     uint64_t room_bytes = max_of(excess(total_bytes, shortage->ledger->own_bytes), total_bytes / 100 + 1);
-    advise_in_terms_of(shortage->failure->refused_by, TROUBLE_SIZE, shortage, finding);
-    if (!advise_on_network(shortage, finding))
+    advise_on_size(shortage, finding);
+    bool is_advised = shortage->site->purpose && finding->remedies.count;
+    if (!is_advised && !advise_on_network(shortage, finding))
         finding_advise(finding, REMEDY_REDUCE_SIZE, shortage->site,
                        .value = text_format("%.1f", ceil(10 * (double)bytes / (double)room_bytes) / 10));
     advise_on_idle_card(shortage, finding);

@@ -216,7 +216,7 @@ static void add_doubts(const struct shortage *shortage, struct finding *finding)
         uint64_t enough_bytes = shortage->over_bytes + (part->site == shortage->site ? 0 : need->unfinished_bytes / 4);
         if (!is_known && piled_up && part->bytes >= enough_bytes && part->series.shape != SHAPE_SAWTOOTH) {
             finding_doubt(finding, "If the %s that %s kept should have been freed, it is a leak.",
-                          text_count(part->blocks, "block"), part->site->label);
+                          text_count(part->blocks, site_noun(part->site)), part->site->label);
             return;
         }
     }
@@ -277,12 +277,12 @@ bool rule_working_set(const struct shortage *shortage, struct finding *finding) 
     bool is_loading = need->forecast.stage == ACTIVITY_LOADING;
     if (stale && is_loading)
         advise_on_stale(stale, finding);
-    advise_in_terms_of(shortage->failure->refused_by, TROUBLE_SIZE, shortage, finding);
+    advise_on_size(shortage, finding);
     if (!follows_free_memory && !advise_on_network(shortage, finding) && !finding->remedies.count)
         advise_on_blocks(shortage, finding);
     if (stale && !is_loading)
         advise_on_stale(stale, finding);
-    if (!stale)
+    if (!stale && !shortage->site->purpose)
         advise_on_replacing(shortage, finding);
     if (may_fit_without_gaps(shortage))
         advise_in_terms_of(shortage->site->allocator, TROUBLE_GAPS, shortage, finding);

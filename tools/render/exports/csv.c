@@ -2,13 +2,18 @@
 #include "render/exports/export.h"
 
 /* A spreadsheet runs a cell that starts like a formula, quoted or not; an apostrophe keeps it text. */
-static void print_text(FILE *out, const char *text) {
+static void print_last_text(FILE *out, const char *text) {
     text = text ? text : "";
     char first = text[strspn(text, " ")];
     fputs(first && strchr("=+-@", first) ? "\"'" : "\"", out);
     for (; *text; text++)
         fputs(*text == '"' ? "\"\"" : (char[]){*text, '\0'}, out);
-    fputs("\",", out);
+    fputc('"', out);
+}
+
+static void print_text(FILE *out, const char *text) {
+    print_last_text(out, text);
+    fputc(',', out);
 }
 
 static void print_site(FILE *out, const struct process *process, const struct site *site, uint64_t at_peak_bytes) {
@@ -24,13 +29,18 @@ static void print_site(FILE *out, const struct process *process, const struct si
     print_text(out, frame ? frame->function : NULL);
     print_text(out, frame ? frame->file : NULL);
     fprintf(out, frame && frame->file ? "%u," : ",", frame ? frame->line : 0);
-    fprintf(out, "%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 "\r\n", usage->allocations,
+    fprintf(out, "%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",", usage->allocations,
             usage->frees, usage->allocated_bytes, usage->peak_bytes, at_peak_bytes, usage->live_bytes);
+    const char *labels = "";
+    ARRAY_EACH (site->block_labels, label)
+        labels = text_format("%s%s%s", labels, *labels ? "; " : "", *label);
+    print_last_text(out, labels);
+    fputs("\r\n", out);
 }
 
 void export_csv(const struct export *export) {
     fputs("host,pid,program,device,memory,site,function,file,line,allocations,frees,allocated_bytes,site_peak_bytes,"
-          "bytes_at_peak,live_bytes\r\n",
+          "bytes_at_peak,live_bytes,labels\r\n",
           export->out);
     ARRAY_EACH (export->model->processes, process) {
         uint64_t *at_peak_bytes = sites_bytes_at_peak(process);

@@ -27,6 +27,8 @@ static void print_share(FILE *out, const struct process *process, const struct s
         ARRAY_ADD(frames, frame);
     while (frames.count > 0)
         fputs(label_of(labels, frames.items[--frames.count]), out);
+    if (share->label)
+        fprintf(out, ";%s", without_separators(share->label->function));
     fprintf(out, " %" PRIu64 "\n", share->bytes);
     ARRAY_FREE(frames);
 }

@@ -90,6 +90,8 @@ static void put_samples(struct profile *profile, const struct process *process, 
     const char *pid = text_format("%" PRIu64, process->pid), *device = text_format("%u", moment->device->number);
     ARRAY_EACH (shares, share) {
         message sample = {0};
+        if (share->label)
+            put_number(&sample, SAMPLE_LOCATION, location_number(profile, share->label));
         struct stack_walk walk = stack_walk(process, share->stack);
         for (const struct frame *frame; (frame = stack_next(&walk)) != NULL;)
             put_number(&sample, SAMPLE_LOCATION, location_number(profile, frame));

@@ -1,5 +1,7 @@
 /* The snapshot that pytorch.org/memory_viz and torch.cuda._memory_viz open: a pickle of dictionaries, lists, strings
  * and integers, with no opcode that imports or calls anything. */
+#include "common/hash.h"
+#include "model/labels.h"
 #include "model/layout.h"
 #include "model/stack.h"
 #include "render/exports/export.h"
@@ -41,9 +43,21 @@ static void put_number_item(FILE *out, const char *key, uint64_t number) {
     fwrite(&number, small ? 4 : 8, 1, out);
 }
 
-static void put_frames(struct pickle *pickle, const struct process *process, unsigned stack) {
+static void put_frame(FILE *out, const struct frame *frame) {
+    const char *module = frame->module ? frame->module->name : "??";
+    fputs(OPEN_DICTIONARY, out);
+    put_text_item(out, "name", frame->function ? frame->function : frame_label(frame));
+    put_text_item(out, "filename", frame->file ? frame->file : module);
+    put_number_item(out, "line", frame->line);
+    fputs(CLOSE_DICTIONARY, out);
+}
+
+/* None for free space, which has no block. */
+static void put_frames(struct pickle *pickle, const struct process *process, const struct block *block) {
     FILE *out = pickle->out;
-    struct remembered *known = TABLE_PUT(&pickle->stacks, struct remembered, pickle->process_number << 32 | stack);
+    unsigned stack = block ? process->origins.items[block->origin].stack : 0;
+    uint64_t key = hash_mix(hash_mix(0, pickle->process_number << 32 | stack), block ? block->label : 0) | 1;
+    struct remembered *known = TABLE_PUT(&pickle->stacks, struct remembered, key);
     put_text(out, "frames");
     if (known->number) {
         fputc('j', out);
@@ -51,14 +65,12 @@ static void put_frames(struct pickle *pickle, const struct process *process, uns
         return;
     }
     fputs(OPEN_LIST, out);
+    const struct frame *label = block ? block_label_frame(process, block) : NULL;
+    if (label)
+        put_frame(out, label);
     struct stack_walk walk = stack_walk(process, stack);
-    for (const struct frame *frame; (frame = stack_next(&walk)) != NULL;) {
-        fputs(OPEN_DICTIONARY, out);
-        put_text_item(out, "name", frame->function ? frame->function : frame_label(frame));
-        put_text_item(out, "filename", frame->file ? frame->file : frame->module ? frame->module->name : "??");
-        put_number_item(out, "line", frame->line);
-        fputs(CLOSE_DICTIONARY, out);
-    }
+    for (const struct frame *frame; (frame = stack_next(&walk)) != NULL;)
+        put_frame(out, frame);
     known->number = (uint32_t)pickle->stacks.count;
     fputs(CLOSE_LIST "r", out);
     fwrite(&known->number, sizeof known->number, 1, out);
@@ -75,7 +87,7 @@ static void put_segment(struct pickle *pickle, const struct process *process, co
     put_number_item(out, "requested_size", span->live_bytes);
     put_number_item(out, "stream", 0);
     put_text_item(out, "segment_type", span->bytes <= GPU_PAGE_BYTES ? "small" : "large");
-    put_frames(pickle, process, 0);
+    put_frames(pickle, process, NULL);
     put_text(out, "blocks");
     fputs(OPEN_LIST, out);
     ARRAY_EACH (span->pieces, piece) {
@@ -84,7 +96,7 @@ static void put_segment(struct pickle *pickle, const struct process *process, co
         put_number_item(out, "size", piece->bytes);
         put_number_item(out, "requested_size", piece->block ? piece->bytes : 0);
         put_text_item(out, "state", piece->block ? "active_allocated" : "inactive");
-        put_frames(pickle, process, piece->block ? process->origins.items[piece->block->origin].stack : 0);
+        put_frames(pickle, process, piece->block);
         fputs(CLOSE_DICTIONARY, out);
     }
     fputs(CLOSE_LIST CLOSE_DICTIONARY, out);

@@ -1,6 +1,7 @@
 /* The instants of a view that can be looked into: each one's ledger, its memory by stack, and its map. */
 #include "common/hash.h"
 #include "diagnose/job.h"
+#include "model/labels.h"
 #include "model/layout.h"
 #include "render/html/page.h"
 #include "render/json.h"
@@ -42,7 +43,10 @@ static int by_waste(const void *left, const void *right) {
 }
 
 /* "model.layers.3.mlp.weight, bfloat16 [4096, 4096]", or NULL. */
-static const char *census_note(const struct census *census, const struct block *block) {
+static const char *block_note(const struct process *process, const struct census *census, const struct block *block) {
+    const struct named *label = block_label(process, block);
+    if (label)
+        return *label->holder ? label->holder : label->element;
     const struct named *named = census_find(census, cudaspy_key_address(block->key), block->bytes);
     if (!named)
         return NULL;
@@ -59,7 +63,7 @@ static int64_t span_number(struct album *album, const struct span *span, const s
         const struct site *site = origin ? origin_site(view->process, origin) : NULL;
         if (site && view_site(view, site) >= 0)
             NUMBERS_ADD(numbers, (int64_t)piece->bytes, view_trace(view, site, origin->stack),
-                        page_name(view->page, census_note(census, piece->block)));
+                        page_name(view->page, block_note(view->process, census, piece->block)));
         else
             NUMBERS_ADD(numbers, (int64_t)piece->bytes, -1, 0);
     }
