@@ -144,6 +144,37 @@ TEST_EACH(an_unknown_layout_is_left_alone_and_the_report_says_why, SIMULATED, un
     assert_verdict("unexplained", NULL);
 }
 
+#define TENSORFLOW_JOB FETCHED "/tensorflow-2.19.1/bin/python " HERE "/tensorflow_jobs.py"
+
+static void prepare_tensorflow(void) {
+    skip_under_sanitizers();
+    skip_without_folder("tensorflow-2.19.1");
+    must("mkdir site-packages && c++ -shared -fPIC -o site-packages/libclient.so " HERE "/bfc_client.cpp $DRIVER");
+    setenv("CUDASPY_SIM_GPUS", "8G", 1);
+}
+
+TEST(keras_trains_the_same_and_its_figures_equal_tensorflows, SIMULATED) {
+    prepare_tensorflow();
+    json_object *plain = json_tokener_parse(must(TENSORFLOW_JOB " statistics"));
+    json_object *recorded = json_tokener_parse(must("$RECORD " TENSORFLOW_JOB " statistics"));
+    ck_assert_str_eq(TEXT(recorded, "/losses"), TEXT(plain, "/losses"));
+    json_object *tensors = at(assert_verdict("no-oom", NULL), "/processes/0/devices/0/tensors");
+    ck_assert_uint_eq(NUMBER(tensors, "/live_bytes"), NUMBER(recorded, "/current"));
+    /* Between one thread's free and its record, another may allocate. */
+    ck_assert_double_eq_tol((double)NUMBER(tensors, "/peak_bytes") / (double)NUMBER(recorded, "/peak"), 1, 0.2);
+}
+
+TEST(tensorflow_programs_get_their_verdict_and_line_or_operation, SIMULATED) {
+    prepare_tensorflow();
+    shell("$RECORD " TENSORFLOW_JOB " leak");
+    assert_case((struct shortage_case){"leak", "leak"}, "tensorflow_jobs.py");
+    shell("$RECORD " TENSORFLOW_JOB " large_batch");
+    json_object *value = report("");
+    assert_contains(TEXT(last_failure(value), "/ledger/0/holder"), "MatMulOp in a tf.function");
+    assert_contains(TEXT(value, "/verdict/advice"), "smaller batch");
+    assert_case((struct shortage_case){"large_batch", "framework-limit", "memory_limit"}, "tensorflow_jobs.py");
+}
+
 static const char *const cupies[] = {"cupy-13.4.1", "cupy-14.0.1"};
 
 /* Sets $CUPY to a command that takes a case of cupy_pool.py. */
