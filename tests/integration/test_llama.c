@@ -1,5 +1,5 @@
 /* llama.cpp's real CUDA build, where `scripts/setup.sh small-allocators` has fetched it, over a stand-in for CUDA's
- * runtime. It sizes and allocates its buffers as on a GPU, and its kernels do not run. */
+ * runtime. It sizes and allocates its buffers as on a GPU, and its kernels do nothing. */
 #include "support/harness.h"
 
 #define HERE "$FIXTURES/allocators"
@@ -97,6 +97,41 @@ TEST(without_its_adapter_llama_still_has_purposes_and_remedies, SIMULATED) {
     json_object *value = assert_verdict("working-set-too-large", NULL);
     ck_assert_str_eq(TEXT(row_of(at(last_failure(value), "/ledger"), "weights"), "/holder"), "weights");
     assert_contains(TEXT(value, "/verdict/remedies/0/text"), "cut the context (-c) to 4");
+}
+
+/* Makes a context for each request and frees none. With an argument, it runs none of them. */
+static const char leaking_source[] =
+    "#include <llama.h>\n"
+    "int main(int argc, char **argv) {\n"
+    "    struct llama_model *model = llama_model_load_from_file(\"model.gguf\", llama_model_default_params());\n"
+    "    struct llama_context_params settings = llama_context_default_params();\n"
+    "    settings.n_ctx = 512;\n"
+    "    for (struct llama_context *context; (context = llama_init_from_model(model, settings));)\n"
+    "        if (argc == 1)\n"
+    "            llama_decode(context, llama_batch_get_one(&(llama_token){1}, 1));\n"
+    "    return 1;\n"
+    "}\n";
+
+TEST(contexts_that_are_never_freed_are_a_leak_and_generating_is_not, SIMULATED) {
+    prepare();
+    write_file("leaking.c", leaking_source);
+    must("cc -I" LLAMA "/include -o leaking leaking.c -L" LLAMA "/lib -Wl,-rpath," LLAMA
+         "/lib,--allow-shlib-undefined -lllama");
+    setenv("CUDASPY_SIM_GPUS", "1200M", 1);
+    shell("LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$PWD $RECORD ./leaking");
+    assert_contains(TEXT(assert_verdict("leak", NULL), "/verdict/remedies/0/text"), "llama_free");
+    shell("rm *.cudaspy; LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$PWD $RECORD ./leaking idle");
+    assert_contains(TEXT(assert_verdict("working-set-too-large", NULL), "/verdict/summary"), "it is a leak");
+    must("rm *.cudaspy; $RECORD $LLAMA -c 512 -n 16 --ignore-eos && $CUDASPY report --fail-on leak");
+}
+
+TEST(swap_carries_a_context_that_does_not_fit, SIMULATED) {
+    prepare();
+    must("CUDASPY_SIM_GPUS=1G CUDASPY_FALLBACK=swap $RECORD $LLAMA -c 6144 -n 1");
+    const char *advice = TEXT(assert_verdict("rescued", NULL), "/verdict/advice");
+    assert_contains(advice, "instead of 6144");
+    assert_contains(advice, "of these 32 layers");
+    assert_lacks(advice, "takes its size from the card");
 }
 
 /* As ollama and Python's bindings load it. The third lacks the functions that the adapter reads tensors with. */

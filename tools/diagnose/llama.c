@@ -25,7 +25,8 @@ static void count_buffer(struct budget *budget, const struct purpose *purpose, u
         buffers = &budget->weights;
     else if (purpose->role == CUDASPY_KV_CACHE)
         buffers = &budget->cache;
-    buffers->bytes += bytes;
+    /* A fallback may have put a part of it on the host. */
+    buffers->bytes += label ? max_of(bytes, label->bytes) : bytes;
     if (label && label->items && label->bytes && (!buffers->largest || label->bytes > buffers->largest->bytes))
         buffers->largest = label;
 }
@@ -95,7 +96,7 @@ static void advise_on_micro_batch(const struct budget *budget, struct finding *f
 
 static bool spreads_over_cards(const struct shortage *shortage) {
     ARRAY_EACH (shortage->process->sites, site)
-        if (site->purpose && site->device != shortage->moment->device->number)
+        if (site->purpose && site->usage.allocations && site->device != shortage->moment->device->number)
             return true;
     return false;
 }

@@ -9,6 +9,7 @@
 #include "launch/child.h"
 #include "launch/keeper.h"
 #include "launch/recording.h"
+#include "model/sites.h"
 
 enum { LOOK_LEAST_US = 10000, LOOK_MOST_US = 250000, SHOWN_LINES = 10, SHOWN_BYTES = 2000 };
 
@@ -172,7 +173,7 @@ static void judge(const struct model *model, bool none_has_fitted, struct trial 
     if (refusal) {
         trial->outcome = TRIAL_TOO_LARGE;
         trial->problem =
-            text_format("%s at %s", failure_call_text(failed, refusal), failure_site(failed, refusal)->label);
+            text_format("%s %s", failure_call_text(failed, refusal), site_phrase(failure_site(failed, refusal)));
     } else if (trial->problem && trial->status != 0 && trial->trace->has_opaque_pool && !none_has_fitted) {
         trial->outcome = TRIAL_TOO_LARGE;
         trial->problem = text_format("it %s, and refusals inside its pool are not seen", trial->problem);

@@ -309,6 +309,10 @@ void sites_name(struct process *process) {
     TABLE_CLEAR(&numbers, struct numbered_site);
 }
 
+const char *site_phrase(const struct site *site) {
+    return text_format("%s %s", site->purpose ? "for" : "at", site->label);
+}
+
 const char *site_place(const struct site *site) {
     if (site->purpose)
         return site->label;

@@ -17,4 +17,7 @@ const struct frame *sites_helper(const struct process *process, const struct sit
 /* "main.cu:41", or the whole label where there is no line. */
 const char *site_place(const struct site *site);
 
+/* To follow a call: "at train.py:20", or "for llama.cpp's weights". */
+const char *site_phrase(const struct site *site);
+
 #endif

@@ -2,13 +2,14 @@
 
 #include "common/options.h"
 #include "diagnose/job.h"
+#include "model/sites.h"
 #include "render/screen.h"
 
 const char *words_failed_call(const struct verdict *verdict) {
     const struct failure *failure = verdict->failure;
-    const struct site *site = failure_site(verdict->process, failure);
-    return text_format("%s %s %s%s%s", failure_call_text(verdict->process, failure), site->purpose ? "for" : "at",
-                       site->label, failure->phase ? text_format(", in phase \"%s\"", failure->phase) : "",
+    return text_format("%s %s%s%s", failure_call_text(verdict->process, failure),
+                       site_phrase(failure_site(verdict->process, failure)),
+                       failure->phase ? text_format(", in phase \"%s\"", failure->phase) : "",
                        failure_is_injected(failure) ? " (injected)" : "");
 }
 

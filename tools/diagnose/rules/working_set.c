@@ -96,7 +96,7 @@ static bool is_saved(const struct shortage *shortage, const struct holding *part
 /* A line that asked right after the program had read the free memory, and holds most of that. */
 static bool follows_card(const struct shortage *shortage, const struct holding *part) {
     uint64_t reading_bytes = shortage->failure->reading_bytes;
-    bool is_sized_by_model = part->role && part->role < CUDASPY_KV_CACHE;
+    bool is_sized_by_model = (part->role && part->role < CUDASPY_KV_CACHE) || part->site->purpose;
     if (part->bytes > reading_bytes || part->bytes < reading_bytes / 4 * 3 || part->site == shortage->site ||
         part->series.frees_others || is_sized_by_model)
         return false;
@@ -212,6 +212,8 @@ static void add_doubts(const struct shortage *shortage, struct finding *finding)
     ARRAY_EACH (shortage->moment->parts, part) {
         bool is_known = (part->role && part->role != CUDASPY_HELD) || part->topic == topic_checkpoint ||
                         part->site->owner == OWNER_CUDA_LIBRARY;
+        /* A model has one or two buffers of each purpose. */
+        is_known &= !part->site->purpose || part->site->uses_handles || part->blocks <= 2;
         bool piled_up = part->series.iterations > 1 || (part->blocks > 2 && !part->series.frees_others);
         uint64_t enough_bytes = shortage->over_bytes + (part->site == shortage->site ? 0 : need->unfinished_bytes / 4);
         if (!is_known && piled_up && part->bytes >= enough_bytes && part->series.shape != SHAPE_SAWTOOTH) {
