@@ -27,7 +27,7 @@ $(PROGRAMS): $(BUILD)/%: %.c | $(SIM)
 	$(COMPILE) -g -MF $@.d $(CUDA_FLAGS) $(LDFLAGS) -o $@ $< $(LINK_DRIVER)
 
 CHECK_SOURCES := $(wildcard tests/support/*.c tests/unit/*.c tests/integration/*.c tests/gpu/*.c) tests/fuzz/exercise.c
-UNIT_TESTED_SOURCES := $(addprefix interpose/,stack/native.c system/side_stack.c system/switch_stack.S \
+UNIT_TESTED_SOURCES := $(addprefix interpose/,stack/native.c stack/rule.c system/side_stack.c system/switch_stack.S \
     record/fold_plan.c record/fold_phases.c)
 CHECK_FLAGS := -Itests -Itools -Iinterpose
 

@@ -36,7 +36,18 @@ static inline uint8_t *codec_put_number(uint8_t *out, uint64_t value) {
 /* Lengths vary from record to record, and a mispredicted branch costs more than a whole record. So a value of up to
  * eight bytes is handled as one word, whose seven-bit groups are spread out or closed up by shifts. */
 CODEC_INLINE uint8_t *codec_put_word(uint8_t *out, uint64_t value) {
-    unsigned extra_bytes = (63U - (unsigned)__builtin_clzll(value | 1)) / 7;
+    /* For a number below 64, this multiplication divides by 7. */
+    unsigned extra_bytes = (63U - (unsigned)__builtin_clzll(value | 1)) * 37 / 256;
+    if (__builtin_expect(value < 1U << 28, 1)) {
+        /* Adding the upper bits to themselves moves them up by one. */
+        uint32_t word = (uint32_t)value;
+        word += word & ~0x7fU;
+        word += word & ~0x7fffU;
+        word += word & ~0x7fffffU;
+        word |= (uint32_t)(UINT64_C(0x808080) << 8 * extra_bytes >> 24);
+        memcpy(out, &word, sizeof word);
+        return out + extra_bytes + 1;
+    }
     value = (value & 0x000000000fffffffU) | (value & 0x00fffffff0000000U) << 4;
     value = (value & 0x00003fff00003fffU) | (value & 0x0fffc0000fffc000U) << 2;
     value = (value & 0x007f007f007f007fU) | (value & 0x3f803f803f803f80U) << 1;
@@ -83,9 +94,11 @@ CODEC_INLINE unsigned codec_shift(uint64_t scale) {
 }
 
 CODEC_INLINE uint8_t *codec_put_size(uint8_t *out, uint64_t value) {
+    if (value == 0)
+        return codec_put_number(out, 0);
     uint64_t negative = value >> 63, magnitude = (value ^ -negative) + negative;
-    unsigned zeros = (unsigned)__builtin_ctzll(magnitude | 1ULL << 21);
-    unsigned scale = value ? (unsigned)(zeros >= 9) + (zeros >= 16) + (zeros >= 21) : 0;
+    /* Two bits for each count of trailing zeros: the scale is 1 from 9 of them, 2 from 16, and 3 at 21. */
+    uint64_t scale = UINT64_C(0xeaa55540000) >> 2 * __builtin_ctzll(magnitude | 1U << 21) & 3;
     magnitude >>= codec_shift(scale);
     uint64_t low_bits = magnitude << 3 | negative << 2 | scale;
     if (__builtin_expect(magnitude >> 53 == 0, 1))

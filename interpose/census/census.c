@@ -191,7 +191,9 @@ static struct shortage_place this_place(void) {
     struct python_frame *frames = pages_take(frames_bytes);
     if (!frames)
         return place;
-    if (python_walk(frames, &place.stack) > 0) {
+    bool runs_python;
+    if (python_walk(frames, &runs_python) > 0) {
+        python_hash(&place.stack);
         place.code = frames[0].code;
         place.offset = frames[0].offset;
     }

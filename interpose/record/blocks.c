@@ -43,6 +43,13 @@ static struct level *level_of(const struct block *block) {
     return tensor || cudaspy_kind_on_device(block->kind) ? &state.levels[block->device][tensor] : NULL;
 }
 
+/* The last event was probably another thread's. Asked for before the lock, its cache lines come side by side. */
+static inline void foresee(void) {
+    hot_claim(&state.live);
+    hot_claim(&state.levels);
+    log_foresee();
+}
+
 static APART void log_peak(struct level *level, unsigned device, bool of_tensors) {
     level->peak_bytes = level->live_bytes;
     log_write(&(struct cudaspy_record){CUDASPY_PEAK, .peak = {device, of_tensors, level->peak_bytes}});
@@ -112,6 +119,7 @@ static struct block tensor_block(const struct origin *origin, uint64_t address, 
 }
 
 void blocks_add_tensor(const struct origin *origin, uint64_t address, uint64_t bytes) {
+    foresee();
     struct block block = tensor_block(origin, address, bytes, record_lock_for(origin));
     if (UNLIKELY(!block.origin))
         log_lose();
@@ -122,6 +130,7 @@ void blocks_add_tensor(const struct origin *origin, uint64_t address, uint64_t b
 
 void blocks_remove_tensor(const struct origin *origin, uint64_t address, uint64_t bytes) {
     struct block block = tensor_block(origin, address, bytes, 0);
+    foresee();
     record_lock();
     log_end(origin, &block);
     record_unlock();
@@ -130,6 +139,7 @@ void blocks_remove_tensor(const struct origin *origin, uint64_t address, uint64_
 HOT uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t bytes, uint64_t absent_bytes,
                         const void *context) {
     uint64_t key = cudaspy_block_key(origin->kind, address);
+    foresee();
     TABLE_PREFETCH(&state.live, struct block, key);
     struct block block = {key, bytes, context, record_lock_for(origin), origin->kind, origin->device};
     uint64_t time_us = begin(&block, CUDASPY_ALLOC, absent_bytes);
@@ -147,6 +157,7 @@ HOT bool blocks_remove(const struct origin *origin, uint64_t address, struct blo
     if (!record_started())
         return false;
     uint64_t key = cudaspy_block_key(origin->kind, address);
+    foresee();
     TABLE_PREFETCH(&state.live, struct block, key);
     record_lock();
     struct block *block = TABLE_FIND(&state.live, struct block, key);

@@ -18,7 +18,7 @@
 
 enum { SHORT_RECORD_MOST_BYTES = 80 };
 
-static HOT_WRITTEN struct {
+static HOT_WRITTEN _Alignas(64) struct {
     struct codec codec;
     struct quick_clock clock;
     uint64_t start_us;
@@ -169,6 +169,17 @@ APART size_t log_write(struct cudaspy_record *record) {
         file_publish(&state.file, codec_encode(&state.codec, &record, room - 1).length); \
         return time_us;                                                                  \
     }
+
+/* If another thread moves the window meanwhile, some other address is fetched. */
+__attribute__((no_sanitize("thread"))) void log_foresee(void) {
+    const struct log_file *file = &state.file;
+    hot_claim(&state.codec);
+    hot_claim(file);
+    hot_claim(__atomic_load_n(&file->header, __ATOMIC_RELAXED));
+    uint64_t used_bytes =
+        __atomic_load_n(&file->end_offset, __ATOMIC_RELAXED) - __atomic_load_n(&file->window_offset, __ATOMIC_RELAXED);
+    hot_claim((const void *)((uintptr_t)__atomic_load_n(&file->window, __ATOMIC_RELAXED) + used_bytes));
+}
 
 static inline uint8_t *short_room(void) {
     if (UNLIKELY(!state.writable || !thread_id || !fault_is_survivable() || fault_happened() ||

@@ -21,10 +21,12 @@ struct origin {
     uint64_t stack_hash; /* once record_foresee has taken it */
 };
 
+/* A sum of products with unrelated odd numbers, which the processor works out side by side. */
 static inline uint64_t origin_hash(const struct origin *origin, uint64_t stack) {
-    uint64_t small = (uint64_t)origin->kind << 56 | (uint64_t)origin->device << 49 | (uint64_t)origin->flags << 48;
-    small |= (uint64_t)origin->allocator << 60;
-    return hash_mix(hash_mix(stack, (uintptr_t)origin->call ^ small), (uintptr_t)origin->via) | 1;
+    uint32_t small = origin->kind | (uint32_t)origin->device << 8 | (uint32_t)origin->flags << 16 |
+                     (uint32_t)origin->allocator << 24;
+    uint64_t names = (uintptr_t)origin->call * 0x4b33a62ed433d4a3U + (uintptr_t)origin->via * 0x8bb84b93962eacc9U;
+    return (stack * 0xe7037ed1a0b428dbU + small * 0x2d358dccaa6c78a5U + names) | 1;
 }
 
 extern atomic_bool record_is_started;

@@ -5,13 +5,14 @@
 #include <unwind.h>
 
 #include "common/units.h"
+#include "stack/rule.h"
 #include "system/hot.h"
 #include "system/loader.h"
 #include "system/side_stack.h"
 
 /* A polynomial, which is cheap, and good enough for so few terms. */
 static inline uint64_t hash_with(uint64_t hash, uintptr_t return_address) {
-    return (hash + return_address) * 0xd1342543de82ef95U;
+    return hash * 0xd1342543de82ef95U + return_address;
 }
 
 /* The general walk: libgcc's unwinder, linked in and hidden. It handles every kind of frame, 25 times slower. */
@@ -50,26 +51,7 @@ static COLD size_t walk_generally(const void *base, struct native_frame *frames,
 
 #ifdef __x86_64__
 
-/* libgcc also reads the tables for the cached walk, through two calls that its ABI has kept since GCC 3. */
-
-enum { DWARF_RBP = 6, DWARF_RSP = 7, DWARF_COLUMNS = 18 };
-enum { SAVED_NOWHERE = 0, SAVED_AT_OFFSET = 1, SAVED_UNDEFINED_LEAST = 6 };
-
-struct frame_state {
-    void *cfa, *eh_pointer;
-    long cfa_offset, arguments_bytes, offsets[DWARF_COLUMNS];
-    unsigned short cfa_register, return_column;
-    char saved[DWARF_COLUMNS];
-};
-
-struct frame_state *__frame_state_for(void *address, struct frame_state *state);
-const void *_Unwind_Find_FDE(void *address, void *bases[3]);
 extern void *__libc_stack_end;
-
-/* A rule is its kind, then how many bytes below the caller's stack pointer rbp is saved (0 if it is left alone), then
- * that stack pointer as an offset in words. The last is highest, so that a small frame has a short rule. */
-enum rule_kind { OUTERMOST, FROM_RSP, FROM_RBP, NEEDS_GENERAL_WALK };
-enum { KIND_MASK = 7, SAVED_MASK = 0x78, OFFSET_SHIFT = 7, RULE_BITS = 28, WORD_BYTES = 8 };
 
 /* An entry is an address, less the low bits that its place implies, above its rule: one word, so threads need no lock.
  * `rules` has two ways a set and room for any program, so its entries lie pages apart; `nearby` keeps the latest ones
@@ -77,33 +59,10 @@ enum { KIND_MASK = 7, SAVED_MASK = 0x78, OFFSET_SHIFT = 7, RULE_BITS = 28, WORD_
 enum { NEARBY_BITS = 11, SET_BITS = 15 };
 static _Atomic uint64_t nearby[1 << NEARBY_BITS], rules[2 << SET_BITS];
 
-static COLD uint32_t derive_rule(uintptr_t return_address) {
-    void *call = (void *)(return_address - 1), *bases[3];
-    struct frame_state state;
-    if (!_Unwind_Find_FDE(call, bases))
-        return OUTERMOST;
-    if (!__frame_state_for(call, &state) || state.return_column >= DWARF_COLUMNS)
-        return NEEDS_GENERAL_WALK;
-    if (state.saved[state.return_column] >= SAVED_UNDEFINED_LEAST)
-        return OUTERMOST;
-    bool rbp_saved = state.saved[DWARF_RBP] == SAVED_AT_OFFSET;
-    long saved_bytes = rbp_saved ? -state.offsets[DWARF_RBP] : 0, offset_words = state.cfa_offset / WORD_BYTES;
-    bool plain = state.saved[state.return_column] == SAVED_AT_OFFSET &&
-                 state.offsets[state.return_column] == -WORD_BYTES &&
-                 (state.cfa_register == DWARF_RSP || state.cfa_register == DWARF_RBP) &&
-                 state.saved[DWARF_RSP] == SAVED_NOWHERE && state.cfa_offset % WORD_BYTES == 0 && offset_words > 0 &&
-                 offset_words < 1 << (RULE_BITS - OFFSET_SHIFT) &&
-                 (rbp_saved ? saved_bytes && !(saved_bytes & ~SAVED_MASK) : state.saved[DWARF_RBP] == SAVED_NOWHERE);
-    if (!plain)
-        return NEEDS_GENERAL_WALK;
-    return (uint32_t)(offset_words << OFFSET_SHIFT | saved_bytes) |
-           (state.cfa_register == DWARF_RSP ? FROM_RSP : FROM_RBP);
-}
-
 /* Replaces a return address with its rule. */
 static void derive_aside(void *data) {
     uintptr_t *word = data;
-    *word = derive_rule(*word);
+    *word = rule_derive(*word);
 }
 
 static inline bool entry_is_for(uint64_t entry, uintptr_t return_address) {
@@ -137,13 +96,13 @@ static inline uint32_t rule_for(uintptr_t return_address) {
 /* A step needs the rule, which needs the return address, which needs the last step. Guessing each frame from the last
  * stack that began at the same stack pointer lets the processor run the steps side by side, and check afterwards. A
  * guess is an address above its rule, if that is short: true for any thread, whichever wrote it. */
-enum { ROW_BITS = 7, ROW_GUESSES = 64, SHORT_RULE_BITS = 17, SHORT_RULE_MASK = (1 << SHORT_RULE_BITS) - 1 };
+enum { ROW_BITS = 7, ROW_GUESSES = 64 };
 static _Alignas(4096) _Atomic uint64_t guesses[ROW_GUESSES << ROW_BITS];
 
 static inline uint32_t correct(_Atomic uint64_t *guess, uintptr_t return_address) {
     uint32_t rule = rule_for(return_address);
-    if (rule <= SHORT_RULE_MASK)
-        atomic_store_explicit(guess, return_address << SHORT_RULE_BITS | rule, memory_order_relaxed);
+    if (rule < RULE_SHORT_LIMIT)
+        atomic_store_explicit(guess, return_address << RULE_SHORT_BITS | rule, memory_order_relaxed);
     return rule;
 }
 
@@ -155,50 +114,116 @@ static inline uintptr_t stack_top(uintptr_t stack_pointer) {
 
 #define READS_THE_STACK __attribute__((no_sanitize("address", "thread")))
 
-READS_THE_STACK __attribute__((always_inline)) static inline size_t walk(const void *base, struct native_frame *frames,
-                                                                         uint64_t *hash) {
-    /* rbp's value is seldom needed, so only where it is saved is followed. */
-    uintptr_t rbp_place = (uintptr_t)base, rsp = rbp_place + 2 * sizeof rsp, top = stack_top(rsp);
-    _Atomic uint64_t *row = &guesses[(rsp / 16 * 0x9e3779b97f4a7c15U >> (64 - ROW_BITS)) * ROW_GUESSES];
-    uint64_t sum = 0;
-    size_t depth = 0;
-    /* The last guess of a row is never made, so frames that deep always take the second branch. */
-    for (_Atomic uint64_t *guess = row;; guess++) {
-        uintptr_t return_address = ((const uintptr_t *)rsp)[-1], caller_rsp = rsp;
-        uint64_t guessed = atomic_load_explicit(guess, memory_order_relaxed), rule = guessed & SHORT_RULE_MASK;
-        uint64_t differences = guessed ^ (return_address << SHORT_RULE_BITS | FROM_RSP);
-        if (UNLIKELY(differences & ~(uint64_t)(SHORT_RULE_MASK - KIND_MASK))) {
-            if (return_address == 0 || depth == NATIVE_DEPTH_MAX)
-                break;
-            if (depth >= ROW_GUESSES - 1)
-                guess--, rule = rule_for(return_address);
-            else if (differences > SHORT_RULE_MASK)
-                rule = correct(guess, return_address);
-            if ((rule & KIND_MASK) == NEEDS_GENERAL_WALK)
-                return walk_generally(base, frames, hash);
-            if ((rule & KIND_MASK) != FROM_RSP) {
-                caller_rsp = (rule & KIND_MASK) == FROM_RBP ? *(const uintptr_t *)rbp_place : 0;
-                /* Wrong unwind data must end the stack, not the program. */
-                if (caller_rsp < rsp || caller_rsp > top)
-                    caller_rsp = top + 1;
-            }
-        }
-        if (frames)
-            frames[depth] = (struct native_frame){return_address, rsp};
-        depth++;
-        sum = hash_with(sum, return_address);
-        rsp = caller_rsp + (rule >> OFFSET_SHIFT) * WORD_BYTES;
-        if (UNLIKELY(rsp > top))
-            break;
-        uintptr_t saved_bytes = rule & SAVED_MASK, saved_place = rsp - saved_bytes;
-        rbp_place = saved_bytes ? saved_place : rbp_place;
+#define STEP READS_THE_STACK __attribute__((always_inline)) static inline
+
+/* rbp's value is seldom needed, so only the last frame that saved it is remembered. */
+struct place {
+    uintptr_t rsp;
+    uintptr_t rbp_saved_below;
+    uint64_t rbp_rule;
+};
+
+STEP uintptr_t word_at(uintptr_t address) {
+    return *(const uintptr_t *)address;
+}
+
+STEP void move_to(struct place *place, uintptr_t rsp, uint64_t rule) {
+    /* Frames that save rbp and frames that do not come in no order, so this must not be a branch. */
+    __asm__("testb %[mask], %b[rule]; cmovnz %[rsp], %[below]; cmovnz %[rule], %[kept]"
+            : [below] "+&r"(place->rbp_saved_below), [kept] "+&r"(place->rbp_rule)
+            : [mask] "i"(RULE_SAVED_MASK), [rule] "r"(rule), [rsp] "r"(rsp)
+            : "cc");
+    place->rsp = rsp;
+}
+
+/* Returns false at the end of the stack. Wrong unwind data must end the stack too, and not the program. */
+STEP bool follow(struct place *place, uint64_t rule, uintptr_t top) {
+    enum rule_kind kind = rule_kind(rule);
+    uintptr_t from = place->rsp, offset_bytes = rule_offset_bytes(rule);
+    if (kind != FROM_RSP) {
+        from = word_at(place->rbp_saved_below - (place->rbp_rule & RULE_SAVED_MASK) * sizeof from);
+        if (kind == OUTERMOST || from < place->rsp || from >= top)
+            return false;
     }
-    *hash = sum;
-    return depth;
+    if (UNLIKELY(kind == REALIGNED)) {
+        *place = (struct place){word_at(from - offset_bytes), from, 0};
+        return place->rsp > from && place->rsp <= top;
+    }
+    move_to(place, from + offset_bytes, rule);
+    return place->rsp <= top;
+}
+
+struct walk {
+    struct place place;
+    uintptr_t top;
+    _Atomic uint64_t *row, *guess;
+    size_t frames_past_row;
+    uint64_t hash;
+    struct native_frame *frames;
+};
+
+STEP size_t depth_of(const struct walk *walk) {
+    return (size_t)(walk->guess - walk->row) + walk->frames_past_row;
+}
+
+STEP void take_frame(struct walk *walk, uintptr_t return_address) {
+    if (walk->frames)
+        walk->frames[depth_of(walk)] = (struct native_frame){return_address, walk->place.rsp};
+    walk->hash = hash_with(walk->hash, return_address);
+    walk->guess++;
+}
+
+/* A right guess leaves its rule, and a wrong one a larger number. An empty one may leave 0. */
+STEP uint64_t guessed_rule(const struct walk *walk, uintptr_t return_address) {
+    return atomic_load_explicit(walk->guess, memory_order_relaxed) ^ return_address << RULE_SHORT_BITS;
+}
+
+/* Most of a walk is spent here. Returns false at the end of the stack. */
+STEP bool pass_plain_frames(struct walk *walk) {
+    do {
+        uintptr_t return_address = word_at(walk->place.rsp - sizeof return_address);
+        uint64_t rule = guessed_rule(walk, return_address);
+        if (UNLIKELY(rule == 0 || rule >= RULE_PLAIN_LIMIT))
+            return true;
+        take_frame(walk, return_address);
+        move_to(&walk->place, walk->place.rsp + (rule & ~(uint64_t)RULE_SAVED_MASK), rule);
+    } while (!UNLIKELY(walk->place.rsp > walk->top));
+    return false;
+}
+
+/* The last guess of a row is never made, so deeper frames stay at it, and are never taken for plain ones. */
+STEP uint64_t rule_despite_guess(struct walk *walk, uintptr_t return_address) {
+    if (walk->guess < &walk->row[ROW_GUESSES - 1])
+        return correct(walk->guess, return_address);
+    walk->guess--;
+    walk->frames_past_row++;
+    return rule_for(return_address);
+}
+
+STEP size_t walk_from(const void *base, struct native_frame *frames, uint64_t *hash) {
+    uintptr_t rsp = (uintptr_t)base + 2 * sizeof base;
+    _Atomic uint64_t *row = &guesses[(rsp / 16 * 0x9e3779b97f4a7c15U >> (64 - ROW_BITS)) * ROW_GUESSES];
+    struct walk walk = {{rsp, (uintptr_t)base}, stack_top(rsp), row, row, .frames = frames};
+    while (pass_plain_frames(&walk)) {
+        uintptr_t return_address = word_at(walk.place.rsp - sizeof return_address);
+        uint64_t rule = guessed_rule(&walk, return_address);
+        if (rule == 0 || rule >= RULE_SHORT_LIMIT) {
+            if (return_address == 0 || depth_of(&walk) == NATIVE_DEPTH_MAX)
+                break;
+            rule = rule_despite_guess(&walk, return_address);
+        }
+        if (UNLIKELY(rule_kind(rule) == NEEDS_GENERAL_WALK))
+            return walk_generally(base, frames, hash);
+        take_frame(&walk, return_address);
+        if (!follow(&walk.place, rule, walk.top))
+            break;
+    }
+    *hash = walk.hash;
+    return depth_of(&walk);
 }
 
 READS_THE_STACK size_t native_walk(const void *base, struct native_frame *frames, uint64_t *hash) {
-    return frames ? walk(base, frames, hash) : walk(base, NULL, hash);
+    return frames ? walk_from(base, frames, hash) : walk_from(base, NULL, hash);
 }
 
 /* Pages that were never written are left unbacked. */

@@ -110,12 +110,7 @@ static struct string string_of(const struct layout *layout, const char *object) 
                            MEMBER(size_t, object, OBJECT_LENGTH), state >> STRING_KIND_SHIFT & 7};
 }
 
-/* Code made at run time dies, and the next object often lands on the same addresses, strings and all. From 3.12 each
- * has a serial number; before that, only the contents tell two apart. */
-static uint64_t code_identity(const struct layout *layout, const char *code) {
-    uint32_t version = layout->code_version ? MEMBER(uint32_t, code, layout->code_version) : 0;
-    if (version)
-        return (uintptr_t)code ^ (uint64_t)version << 32;
+static APART uint64_t hash_contents(const struct layout *layout, const char *code) {
     struct string file = string_of(layout, POINTER(code, layout->code_file));
     struct string name = string_of(layout, POINTER(code, layout->code_name));
     const char *lines = POINTER(code, layout->code_lines);
@@ -123,6 +118,13 @@ static uint64_t code_identity(const struct layout *layout, const char *code) {
         hash_bytes(MEMBER(uint32_t, code, layout->code_first_line), file.data, file.length * file.character_bytes);
     hash = hash_bytes(hash, name.data, name.length * name.character_bytes);
     return hash_bytes(hash, lines + BYTES_DATA, MEMBER(size_t, lines, OBJECT_LENGTH));
+}
+
+/* Code made at run time dies, and the next object often lands on the same addresses, strings and all. From 3.12 each
+ * has a serial number; before that, only the contents tell two apart. */
+static uint64_t code_identity(const struct layout *layout, const char *code) {
+    uint32_t version = layout->code_version ? MEMBER(uint32_t, code, layout->code_version) : 0;
+    return UNLIKELY(!version) ? hash_contents(layout, code) : (uintptr_t)code ^ (uint64_t)version << 32;
 }
 
 /* A signal's handler can run, and allocate, on top of the census. */
@@ -142,43 +144,88 @@ static int instruction_offset(const struct layout *layout, const char *frame, co
     return started ? offset : -1;
 }
 
-__attribute__((no_sanitize("address", "thread"))) size_t python_walk(struct python_frame *frames, uint64_t *hash) {
+#define READS_THE_FRAMES __attribute__((no_sanitize("address", "thread")))
+
+/* Where a walk starts. */
+struct top {
+    const struct layout *layout;
+    const char *frame, *cframe;
+};
+
+READS_THE_FRAMES static inline struct top find_top(void) {
     const struct layout *layout = atomic_load_explicit(&attached, memory_order_acquire);
     /* At shutdown the main thread frees the states of the others. */
     const char *thread = layout && !python.is_finalizing() ? python.this_thread() : NULL;
-    if (!thread)
-        return 0;
-    const char *cframe = layout->thread_cframe ? POINTER(thread, layout->thread_cframe) : NULL;
-    const char *frame = layout->thread_frame ? POINTER(thread, layout->thread_frame)
-                        : cframe             ? POINTER(cframe, layout->cframe_frame)
-                                             : NULL;
-    size_t depth = 0, placed = 0;
-    uint64_t mixed = *hash;
-    for (; frame && depth < PYTHON_DEPTH_MAX; frame = POINTER(frame, layout->frame_previous)) {
-        if (!layout->cframe_previous && MEMBER(char, frame, layout->frame_owner) >= OWNED_BY_INTERPRETER_LEAST) {
-            for (; frames && placed < depth; placed++)
+    struct top top = {layout};
+    if (thread && layout->thread_cframe)
+        top.cframe = POINTER(thread, layout->thread_cframe);
+    if (thread && layout->thread_frame)
+        top.frame = POINTER(thread, layout->thread_frame);
+    else if (top.cframe)
+        top.frame = POINTER(top.cframe, layout->cframe_frame);
+    return top;
+}
+
+READS_THE_FRAMES static inline bool is_entry_frame(const struct layout *layout, const char *frame) {
+    return !layout->cframe_previous && MEMBER(char, frame, layout->frame_owner) >= OWNED_BY_INTERPRETER_LEAST;
+}
+
+/* NULL if the frame runs something else. */
+READS_THE_FRAMES static inline const char *code_of(const struct layout *layout, const char *frame) {
+    const char *code = (const char *)(MEMBER(uintptr_t, frame, layout->frame_code) & ~(uintptr_t)REFERENCE_TAG_MASK);
+    return code && POINTER(code, OBJECT_TYPE) == python.code_type ? code : NULL;
+}
+
+/* Frames that python_walk leaves out are hashed too, which is quicker than telling them apart. */
+READS_THE_FRAMES bool python_hash(uint64_t *hash) {
+    struct top top = find_top();
+    if (!top.frame)
+        return false;
+    const struct layout *layout = top.layout;
+    uint64_t sum = 0, depth = 0;
+    for (const char *frame = top.frame; frame && depth < PYTHON_DEPTH_MAX;
+         frame = POINTER(frame, layout->frame_previous)) {
+        if (is_entry_frame(layout, frame))
+            continue;
+        const char *code = code_of(layout, frame);
+        if (!code)
+            break;
+        /* An index, or the low half of a pointer into the code, which is then made relative. */
+        uint32_t base = layout->code_instructions ? (uint32_t)(uintptr_t)code : 0;
+        uint64_t instruction = MEMBER(uint32_t, frame, layout->frame_instruction) - base;
+        /* A sum, so that no frame's work waits for the one before. */
+        sum += hash_mix(instruction << 32 | depth++, code_identity(layout, code));
+    }
+    *hash = sum;
+    return depth > 0;
+}
+
+READS_THE_FRAMES size_t python_walk(struct python_frame *frames, bool *is_running) {
+    struct top top = find_top();
+    const struct layout *layout = top.layout;
+    const char *cframe = top.cframe;
+    size_t depth = 0, placed = 0, seen = 0;
+    for (const char *frame = top.frame; frame && seen < PYTHON_DEPTH_MAX;
+         frame = POINTER(frame, layout->frame_previous)) {
+        if (is_entry_frame(layout, frame)) {
+            for (; placed < depth; placed++)
                 frames[placed].stack_address = (uintptr_t)frame;
             continue;
         }
-        const char *code =
-            (const char *)(MEMBER(uintptr_t, frame, layout->frame_code) & ~(uintptr_t)REFERENCE_TAG_MASK);
-        if (!code || POINTER(code, OBJECT_TYPE) != python.code_type)
+        const char *code = code_of(layout, frame);
+        if (!code)
             break;
+        seen++;
         int offset = instruction_offset(layout, frame, code);
-        if (offset >= 0 && !(frames && is_own_code(layout, code))) {
-            /* A sum, so that no frame's work waits for the one before. */
-            uint64_t identity = code_identity(layout, code);
-            mixed += hash_mix((uint64_t)offset << 32 | depth, identity);
-            if (frames)
-                frames[depth] = (struct python_frame){code, offset, hash_mix((uint64_t)offset, identity),
-                                                      layout->cframe_previous ? (uintptr_t)cframe : UINTPTR_MAX};
-            depth++;
-        }
+        if (offset >= 0 && !is_own_code(layout, code))
+            frames[depth++] =
+                (struct python_frame){code, offset, hash_mix((uint64_t)offset, code_identity(layout, code)),
+                                      layout->cframe_previous ? (uintptr_t)cframe : UINTPTR_MAX};
         if (layout->cframe_previous && cframe &&
             (!layout->frame_is_entry || MEMBER(char, frame, layout->frame_is_entry)))
             cframe = POINTER(cframe, layout->cframe_previous);
     }
-    *hash = mixed;
+    *is_running = seen > 0;
     return depth;
 }
 

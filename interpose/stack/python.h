@@ -6,6 +6,7 @@
 #ifndef STACK_PYTHON_H
 #define STACK_PYTHON_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -32,9 +33,11 @@ void python_attach(void);
 /* The N of 3.N, or 0 if no supported interpreter is known or it is shutting down. */
 unsigned python_running_minor(void);
 
-/* Innermost first. Returns the depth and folds the frames into *hash. `frames` is NULL, or has room for
- * PYTHON_DEPTH_MAX. */
-size_t python_walk(struct python_frame *frames, uint64_t *hash);
+/* Returns whether the thread is running Python, and if so sets *hash, which differs wherever the frames do. */
+bool python_hash(uint64_t *hash);
+
+/* Innermost first, into room for PYTHON_DEPTH_MAX. Returns the depth. *is_running is python_hash's answer. */
+size_t python_walk(struct python_frame *frames, bool *is_running);
 
 /* Only for a frame of the calling thread that is still running. */
 void python_describe(const struct python_frame *frame, struct python_source *source);

@@ -8,19 +8,20 @@
 static struct stack *_Atomic spare;
 
 HOT uint64_t stack_hash(const void *base, bool python_suffices) {
-    uint64_t python_hash = 0, native_hash = 0;
-    if (python_walk(NULL, &python_hash) == 0 || !python_suffices)
-        native_walk(base, NULL, &native_hash);
-    return python_hash + native_hash;
+    uint64_t of_python = 0, of_native = 0;
+    if (!python_hash(&of_python) || !python_suffices)
+        native_walk(base, NULL, &of_native);
+    return of_python + of_native;
 }
 
 struct stack *stack_capture(const void *base, bool python_suffices) {
     struct stack *stack = atomic_exchange(&spare, NULL);
     if (!stack && !(stack = pages_take(sizeof *stack)))
         return NULL;
-    uint64_t hash = 0;
-    stack->python_depth = python_walk(stack->python, &hash);
-    stack->native_depth = stack->python_depth && python_suffices ? 0 : native_walk(base, stack->native, &hash);
+    bool runs_python;
+    uint64_t hash;
+    stack->python_depth = python_walk(stack->python, &runs_python);
+    stack->native_depth = runs_python && python_suffices ? 0 : native_walk(base, stack->native, &hash);
     return stack;
 }
 

@@ -13,6 +13,16 @@
 /* Off the usual path, but run too often to be optimised for size. */
 #define APART __attribute__((noinline))
 
+/* Takes a cache line from the core that wrote it last, without waiting for it. Any address will do. */
+static inline void hot_claim(const void *address) {
+#ifdef __x86_64__
+    /* Unless the processor is named, the compiler only asks for a copy, and a store then has to ask again. */
+    __asm__("prefetchw %a0" : : "p"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 #endif

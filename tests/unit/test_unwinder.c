@@ -3,9 +3,11 @@
 #include <pthread.h>
 #include <signal.h>
 #include <ucontext.h>
+#include <unistd.h>
 #include <unwind.h>
 
 #include "stack/native.h"
+#include "stack/rule.h"
 #include "support/harness.h"
 
 #define FRAME __attribute__((noinline, no_sanitize("address"))) static
@@ -41,6 +43,8 @@ FRAME void compare(void) {
         ck_assert(same == depth && depth == min_of(expected.depth - 1, NATIVE_DEPTH_MAX));
     }
     ck_assert(hashes[0] == hashes[1]);
+    native_walk(__builtin_frame_address(0), NULL, &hashes[1]);
+    ck_assert(hashes[0] == hashes[1]);
     comparisons++;
 }
 
@@ -60,6 +64,14 @@ FRAME void huge(unsigned *seed, int depth) {
 
 FRAME void dynamic(unsigned *seed, int depth) {
     volatile char *padding = alloca((size_t)rand_r(seed) % 500 + 1);
+    padding[0] = 0;
+    descend(seed, depth + padding[0]);
+    STAY();
+}
+
+/* Too large for a guess. */
+FRAME void vast(unsigned *seed, int depth) {
+    volatile char padding[20000];
     padding[0] = 0;
     descend(seed, depth + padding[0]);
     STAY();
@@ -101,11 +113,12 @@ FRAME void through_libc(unsigned *seed, int depth) {
 }
 
 static void descend(unsigned *seed, int depth) {
-    static void (*const kinds[])(unsigned *, int) = {lean, lean, huge, dynamic, busy, busy, through_libc};
+    static void (*const kinds[])(unsigned *, int) = {lean,      lean, huge, vast,        dynamic,
+                                                     realigned, busy, busy, through_libc};
     if (depth == 0)
         compare();
     else
-        (rand_r(seed) % 100 == 0 ? realigned : kinds[(size_t)rand_r(seed) % COUNT_OF(kinds)])(seed, depth - 1);
+        kinds[(size_t)rand_r(seed) % COUNT_OF(kinds)](seed, depth - 1);
     STAY();
 }
 
@@ -124,6 +137,21 @@ TEST(random_stacks_of_varied_frames, SIMULATED) {
     pthread_join(thread, NULL);
     ck_assert_uint_eq(comparisons, 600);
 }
+
+#ifdef __x86_64__
+static uintptr_t last_return_address;
+
+FRAME void note_return_address(volatile char *first, volatile char *second) {
+    *first = *second = 0;
+    last_return_address = (uintptr_t)__builtin_return_address(0);
+}
+
+TEST(a_realigned_frame_needs_no_general_walk, SIMULATED) {
+    _Alignas(128) volatile char aligned[128];
+    note_return_address(aligned, alloca((size_t)getpid() % 64 + 1));
+    ck_assert_int_ne(rule_kind(rule_derive(last_return_address)), NEEDS_GENERAL_WALK);
+}
+#endif
 
 static void compare_one(int seed) {
     descend(&(unsigned){(unsigned)seed}, 8);

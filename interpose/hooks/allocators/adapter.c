@@ -16,7 +16,7 @@
 
 /* A bit for each allocator. Read without the lock. */
 static UNDER_LOCK _Atomic uint16_t introduced[CUDASPY_NO_DEVICE + 1];
-_Static_assert(CUDASPY_ALLOCATOR_COUNT <= 16, "`introduced` and origin_hash have room for 16 allocators");
+_Static_assert(CUDASPY_ALLOCATOR_COUNT <= 16, "`introduced` has room for 16 allocators");
 
 struct sighting {
     void (*attach)(void *handle, const char *symbol);
