@@ -24,13 +24,14 @@ LIBRARY_FLAGS = -Iinterpose $(CUDA_FLAGS) -fPIC -fvisibility=hidden -fno-plt
 PROGRAM_SOURCES := $(wildcard tools/*.c tools/*/*.c tools/*/*/*.c)
 PROGRAM_FLAGS := -Itools -DCUDASPY_VERSION='"$(VERSION)"'
 DEMANGLER := -l:libstdc++.so.6
-PROGRAM_LIBRARIES := -ldw -lelf -ljson-c -lz $(DEMANGLER) -ldl -lm -pthread
+SYSTEM_LIBRARIES := -ldw -lelf -ljson-c -lz
+PROGRAM_LIBRARIES := $(SYSTEM_LIBRARIES) $(DEMANGLER) -ldl -lm -pthread
 
-FETCHED := build/allocators build/cuda build/pythons build/ruff build/mypy-tool build/toolchain build/headers build/aarch64-root
+FETCHED := build/allocators build/cuda build/pythons build/ruff build/mypy-tool build/toolchain build/packagers build/headers build/aarch64-root
 
 objects = $(patsubst %,$(BUILD)/objects/%.o,$(basename $(1)))
 
-.PHONY: all clean setup cuda-include install uninstall dist
+.PHONY: all clean setup cuda-include install uninstall dist conda
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/libcudaspy.so $(BUILD)/cudaspy
@@ -77,6 +78,11 @@ install uninstall:
 dist:
 	@scripts/setup.sh dist
 	@scripts/dist.sh $(BUILD)/dist
+
+conda:
+	@scripts/setup.sh packagers
+	rm -rf $(BUILD)/conda
+	build/packagers/bin/rattler-build build --recipe packaging/conda --channel conda-forge --output-dir $(BUILD)/conda
 
 clean:
 	rm -rf $(filter-out $(FETCHED),$(wildcard $(BUILD)/*))

@@ -1,11 +1,12 @@
 #!/bin/sh
-# dist.sh OUT: builds a relocatable tarball and a .deb that need only glibc 2.28, with the toolchain of `setup.sh dist`.
+# dist.sh OUT: builds a relocatable tarball, a .deb and a wheel that need only glibc 2.28, with the toolchain of
+# `setup.sh dist`.
 set -eu
 umask 022
 mkdir -p "$1"
 out=$(realpath "$1") tools=$PWD/build/toolchain name=cudaspy-$VERSION-linux-x86_64
-tree=$out/$name deb=$out/deb docs=$out/$name/share/doc/cudaspy
-rm -rf "$tree" "$deb"
+tree=$out/$name docs=$out/$name/share/doc/cudaspy
+rm -rf "$tree"
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 export SOURCE_DATE_EPOCH
 
@@ -13,12 +14,12 @@ export SOURCE_DATE_EPOCH
 install -D -m 644 -t "$out/include" /usr/include/uthash.h /usr/include/utlist.h
 make --no-print-directory -s -j"$(nproc)" install BUILD="$1/build" DESTDIR="$tree" PREFIX= \
     CC=build/toolchain/bin/x86_64-conda-linux-gnu-gcc CUDA_INCLUDE=build/toolchain/targets/x86_64-linux/include \
-    CFLAGS="-O2 -isystem build/toolchain/include -isystem $1/include" LDFLAGS="-Lbuild/toolchain/lib -static-libgcc" \
+    CFLAGS="-O2 -isystem build/toolchain/include -isystem $1/include" LDFLAGS="-Lbuild/toolchain/lib -static-libgcc -Wl,-z,now" \
     DEMANGLER=-l:libstdc++.a
-strip --strip-debug "$tree/bin/cudaspy" "$tree/lib/libcudaspy.so"
+strip --strip-unneeded --remove-section=.comment "$tree/bin/cudaspy" "$tree/lib/libcudaspy.so"
 "$tools/bin/patchelf" --remove-rpath "$tree/lib/libcudaspy.so"
 # shellcheck disable=SC2016 # the loader's own variable
-"$tools/bin/patchelf" --force-rpath --set-rpath '$ORIGIN/../lib/cudaspy' "$tree/bin/cudaspy"
+"$tools/bin/patchelf" --force-rpath --set-rpath '$ORIGIN/../libexec/cudaspy' "$tree/bin/cudaspy"
 
 needed_beyond_glibc() {
     "$tools/bin/patchelf" --print-needed "$1" | grep -vE '^(ld-linux|lib(c|m|dl|rt|pthread)\.so)' || true
@@ -26,15 +27,16 @@ needed_beyond_glibc() {
 
 notice() {
     record=$(grep -l "\"lib/$1\"" "$tools"/conda-meta/*.json)
-    jq -r --arg file "lib/cudaspy/$1" '"\($file)\n    \(.name) \(.version), conda-forge build \(.build)
+    jq -r --arg file "libexec/cudaspy/$1" '"\($file)\n    \(.name) \(.version), conda-forge build \(.build)
     \(.license); see licenses/\(.name)/\n"' "$record"
     install -D -m 644 -t "$docs/licenses/$(jq -r .name "$record")" "$(jq -r .link.source "$record")"/info/licenses/*
 }
 
 bundle() {
     for library in $(needed_beyond_glibc "$1"); do
-        [ ! -e "$tree/lib/cudaspy/$library" ] || continue
-        install -D -m 644 "$tools/lib/$library" "$tree/lib/cudaspy/$library"
+        [ ! -e "$tree/libexec/cudaspy/$library" ] || continue
+        install -D -m 644 "$tools/lib/$library" "$tree/libexec/cudaspy/$library"
+        strip --strip-unneeded --remove-section=.comment "$tree/libexec/cudaspy/$library"
         notice "$library"
         bundle "$tools/lib/$library"
     done
@@ -42,7 +44,7 @@ bundle() {
 
 {
     printf '%s\n\n' "cudaspy is under the MIT licence, in LICENSE. This package also holds the work of others." \
-        "The libraries in lib/cudaspy/ are unmodified, and you may replace them.
+        "The libraries in libexec/cudaspy/ are stripped but otherwise unmodified, and you may replace them.
 The source of each version of elfutils is at https://sourceware.org/elfutils/ftp/."
     bundle "$tree/bin/cudaspy"
     printf '%s\n    %s\n\n' "libgcc's unwinder and libstdc++'s demangler, linked in" \
@@ -57,30 +59,12 @@ install -D -m 644 -t "$docs/licenses/uplot" tools/render/page/uplot/LICENSE
 mkdir -p "$docs/licenses/uthash"
 sed '/\*\//q' /usr/include/uthash.h >"$docs/licenses/uthash/LICENSE"
 
-newest=$(readelf -VW "$tree/bin/cudaspy" "$tree/lib/libcudaspy.so" "$tree"/lib/cudaspy/* | grep -o 'GLIBC_2\.[0-9]*' | sort -V | tail -1)
+newest=$(readelf -VW "$tree/bin/cudaspy" "$tree/lib/libcudaspy.so" "$tree"/libexec/cudaspy/* | grep -o 'GLIBC_2\.[0-9]*' | sort -V | tail -1)
 [ "${newest#GLIBC_2.}" -le 28 ] || { echo "dist: something needs $newest" >&2 && exit 1; }
 scripts/layers.sh "$tree/lib/libcudaspy.so"
 tar -C "$out" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" -czf "$out/$name.tar.gz" "$name"
 
-mkdir -p "$deb/DEBIAN"
-cp -a "$tree" "$deb/usr"
-mv "$deb/usr/share/zsh/site-functions" "$deb/usr/share/zsh/vendor-completions"
-cat LICENSE "$docs/NOTICE" >"$deb/usr/share/doc/cudaspy/copyright"
-echo 'activate-noawait ldconfig' >"$deb/DEBIAN/triggers"
-cat >"$deb/DEBIAN/control" <<CONTROL
-Package: cudaspy
-Version: $VERSION
-Architecture: amd64
-Maintainer: The cudaspy authors
-Installed-Size: $(du -sk "$deb/usr" | cut -f1)
-Depends: libc6 (>= 2.28)
-Section: devel
-Priority: optional
-Description: find out why a CUDA program ran out of memory
- A preloaded library records any unmodified CUDA program, and the cudaspy
- program turns its log into the cause, the culprit's line and the fix.
-CONTROL
-# Older releases of dpkg cannot read zstd, which Ubuntu's makes by default.
-dpkg-deb --root-owner-group -Zxz --build "$deb" "$out/cudaspy_${VERSION}_amd64.deb" >/dev/null
-rm -rf "$tree" "$deb"
-ls "$out/$name.tar.gz" "$out/cudaspy_${VERSION}_amd64.deb"
+scripts/deb.sh "$tree" "$out"
+python3 packaging/wheels.py "$tree" manylinux_2_28_x86_64 "$out"
+rm -rf "$tree"
+ls "$out"/cudaspy[-_]"$VERSION"[-_]*

@@ -1,6 +1,6 @@
 #!/bin/sh
-# fresh.sh BUILD: as root, tries the README's two commands, a system install and the .deb, each in a minimal Debian root
-# that has only git and make. The roots get their packages as this machine does.
+# fresh.sh BUILD: as root, tries the README's two commands, a system install, the .deb and pip, each in a minimal Debian
+# root that has only git and make. The roots get their packages as this machine does.
 set -eu
 [ -n "${FRESH_UNSHARED:-}" ] || FRESH_UNSHARED=1 exec unshare --mount "$0" "$@"
 work=$(realpath "$1")/fresh deb=$1/dist/cudaspy_${VERSION}_amd64.deb
@@ -38,4 +38,15 @@ inside "make -s install; rm build/libcudaspy.so; $by_bare_name"
 make_root deb
 cp -a "$work/demo/cudaspy/build" "$deb" "$root/cudaspy"
 inside "dpkg -i ./*.deb; $by_bare_name"
+
+# An ordinary user, with a compiler and a framework's copy of cuda.h, but none of the libraries' headers.
+make_root pip
+cp -a "$work/demo/cudaspy/build" "$root/built"
+inside 'apt-get update -qq; apt-get install -y -qq --no-install-recommends gcc libc6-dev python3-venv >/dev/null
+useradd -m user; chown -R user /cudaspy'
+# shellcheck disable=SC2016 # for the user's shell to expand
+inside 'runuser -u user -- sh -ec "cd; python3 -m venv env
+install -D -t \$(echo env/lib/python*/site-packages)/nvidia/cuda_runtime/include /built/cuda/include/cuda.h
+env/bin/pip install --no-index git+file:///cudaspy
+LD_LIBRARY_PATH=/built/sim env/bin/cudaspy run -- /built/examples/leak_driver_api 2>&1 | grep \"^Out of memory: a leak\""'
 echo "fresh: all passed"

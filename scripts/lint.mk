@@ -1,7 +1,7 @@
 LINTED_C := $(shell find include interpose tools tests examples -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp')
 TIDY_SOURCES := $(filter-out tests/bench/cupti_recorder.c,$(filter %.c,$(LINTED_C)))
 TIDY_FLAGS = $(LANGUAGE) $(WARNINGS) $(PROGRAM_FLAGS) -Iinterpose -Itests $(CUDA_FLAGS) -Wno-unused-parameter -Wno-sign-conversion
-LINTED_PYTHON := interpose tools tests
+LINTED_PYTHON := interpose packaging tools tests
 RUFF = $(firstword $(wildcard build/ruff/bin/ruff) ruff)
 MYPY = $(firstword $(wildcard build/mypy-tool/bin/mypy) mypy)
 SCRIPTS := $(wildcard tools/render/page/*.js tests/browser/*.js tests/bench/*.js) eslint.config.js
@@ -19,7 +19,8 @@ lint: lint-page
 	$(RUFF) check -q $(LINTED_PYTHON)
 	$(RUFF) format -q --check $(LINTED_PYTHON)
 	for version in 3.10 3.13; do \
-	    $(MYPY) --strict --python-version $$version --cache-dir $(BUILD)/mypy interpose/census/python tools/notebook || exit; done
+	    $(MYPY) --strict --python-version $$version --cache-dir $(BUILD)/mypy interpose/census/python tools/notebook \
+	        packaging || exit; done
 	@echo clang-tidy
 	@printf '%s\n' $(TIDY_SOURCES) | xargs -P $(JOBS) -I {} clang-tidy --quiet {} -- $(TIDY_FLAGS) 2>/dev/null
 

@@ -149,7 +149,7 @@ for purpose; do
             elfutils json-c zlib patchelf
         ;;
     packagers)
-        need_packages uthash-dev lintian python3-venv
+        need_packages uthash-dev lintian python3-pip python3-venv
         need_conda packagers rattler-build auditwheel
         ;;
     aarch64)

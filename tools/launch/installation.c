@@ -19,7 +19,7 @@ const char *installation_path(const char *path) {
 }
 
 const char *installation_library(void) {
-    /* In a build, in a wheel and in any other package. `pip install --target` would drop a wheel's lib/. */
+    /* In a build, in the wheel and the .deb, and in any other installation. */
     static const char *const places[] = {"", "../libexec/cudaspy/", "../lib/"};
     static char library[PATH_MAX];
     const char *directory = installation_path("");
