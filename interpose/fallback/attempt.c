@@ -66,16 +66,18 @@ static struct request request_of(const struct attempt *attempt) {
 }
 
 /* Counts the refusal, and returns whether the caller will free its cache and ask again. */
-static bool caller_will_retry(const struct request *request) {
+static bool caller_will_retry(const struct request *request, const struct origin *origin) {
     if (thread.refused_bytes != request->bytes)
         thread.refusals = 0;
     thread.refused_bytes = request->bytes;
     thread.device = request->device;
     thread.shape = request->shape;
-    /* PyTorch frees no cache during a capture. Once swap is moving memory, that cache costs nothing. */
-    if (request->caller.carves_tensors && (captures_exist() || stock_is_short()))
+    /* PyTorch frees no cache during a capture. */
+    if (thread.refusals >= request->caller.retries || (request->caller.carves_tensors && captures_exist()))
         return false;
-    if (thread.refusals >= request->caller.retries)
+    bool reports_tensors = request->caller.carves_tensors || origin->allocator;
+    if (reports_tensors && swap_is_on() && eligibility_for_chunks(request) &&
+        !swap_wants_cache_freed(request->device, request->bytes))
         return false;
     thread.refusals++;
     return true;
@@ -152,7 +154,6 @@ static struct swap_grant put_in_chunks(struct attempt *attempt, const struct req
     struct swap_request wanted = {.bytes = attempt->bytes,
                                   .properties = attempt->shape == SHAPE_HANDLE ? attempt->properties : NULL,
                                   .device = request->device,
-                                  .holds_tensors = request->caller.carves_tensors,
                                   .may_use_host = may_use_host};
     return swap_allocate(&wanted);
 }
@@ -234,7 +235,7 @@ static COLD bool fail(struct attempt *attempt, enum cudaspy_failure_cause cause)
     if (is_shortage) {
         struct request request = request_of(attempt);
         failure.rescuable = eligibility_modes(&request);
-        will_retry = caller_will_retry(&request);
+        will_retry = caller_will_retry(&request, attempt->origin);
         reports_itself = will_retry && request.caller.carves_tensors && attempt->shape != SHAPE_POOLED;
         thread.last_try_modes = will_retry ? 0 : (uint8_t)failure.rescuable;
     }

@@ -34,7 +34,6 @@ bool chunks_leave(struct chunk *chunk) {
     if (--chunk->users > 0)
         return false;
     chunks_attach(chunk, (struct frame){0});
-    chunk->holds_data = false;
     chunk->notes = (struct chunk_notes){0};
     return true;
 }

@@ -1,8 +1,9 @@
 /* Chunks: equal stretches of address space whose frames can be changed.
  *
  * Changes are noted first and made by chunks_settle. No work may be submitted until that has succeeded, and a chunk
- * that holds data may be changed only after idle_wait has. So every chunk with data is mapped whenever a GPU runs, and
- * no result depends on knowing which of them a kernel touches. Hold the lock for all of this. */
+ * that has a frame may be given another only after idle_wait has. So every chunk is mapped, with all its bytes,
+ * whenever a GPU runs, and no result depends on knowing which of them a kernel touches. Hold the lock for all of this.
+ */
 #ifndef MEMORY_CHUNKS_H
 #define MEMORY_CHUNKS_H
 
@@ -12,10 +13,9 @@
 /* The policy's notes on a chunk, in launches. Nothing in this layer reads them. */
 struct chunk_notes {
     uint64_t next_use, last_use;
-    uint64_t vacated;             /* when something in it was last freed; 0 once that has been looked into */
     uint64_t wanted_by, moved_by; /* the latest plans to do so */
     bool is_foreseen;             /* `next_use` is more than a guess from its age */
-    bool keeps_data;              /* though nothing lives in it, as when a graph may use it */
+    bool is_in_graph;             /* a graph may use it, though nothing lives in it */
 };
 
 struct chunk {
@@ -23,7 +23,7 @@ struct chunk {
     struct frame frame; /* it stays for good if it is dedicated */
     unsigned device;
     unsigned users; /* allocations that overlap it */
-    bool holds_data, is_mapped, is_unsettled;
+    bool is_mapped, is_unsettled;
     struct chunk_notes notes;
 };
 

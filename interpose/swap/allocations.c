@@ -4,6 +4,7 @@
 #include "memory/captures.h"
 #include "memory/frames.h"
 #include "memory/idle.h"
+#include "memory/room.h"
 #include "record/record.h"
 #include "swap/objects.h"
 #include "swap/pager.h"
@@ -22,7 +23,6 @@ struct span {
     uint64_t handle; /* 0 for linear memory */
     uint64_t absent_bytes;
     unsigned device;
-    bool holds_tensors;
     bool is_freed; /* during a capture, when its work could not be waited for */
 };
 
@@ -37,6 +37,7 @@ struct handle {
 struct card {
     uint64_t arena, arena_bytes;
     uint64_t live_bytes, absent_bytes; /* as the log has them */
+    uint64_t tolerated_bytes;          /* since freeing a cache last proved to be of no use */
     unsigned proven_handle_types;
 };
 
@@ -97,7 +98,7 @@ static bool add_span(const struct span *span, uint64_t first_chunk) {
         return false;
     for (uint64_t address = first_chunk; address < span->address + span->bytes; address += CHUNK_BYTES)
         chunks_use(address, span->device);
-    pager_add(span->address, span->bytes, span->holds_tensors ? OBJECT_SEGMENT : OBJECT_ALLOCATION);
+    objects_add(span->address, span->bytes, span->device, false);
     return true;
 }
 
@@ -175,9 +176,7 @@ static struct swap_grant allocate_linear(const struct swap_request *request) {
     finish_frees();
     if (!open_arena(request->device))
         return (struct swap_grant){"the address range could not be reserved"};
-    struct span placed = {.bytes = round_up(request->bytes, GPU_PAGE_BYTES),
-                          .device = request->device,
-                          .holds_tensors = request->holds_tensors};
+    struct span placed = {.bytes = round_up(request->bytes, GPU_PAGE_BYTES), .device = request->device};
     const char *refusal = place_linear(request, &placed);
     if (refusal) {
         close_arena_if_empty(&cards[request->device]);
@@ -191,7 +190,7 @@ static struct swap_grant allocate_linear(const struct swap_request *request) {
                             .context = driver_current_context(),
                             .device = request->device,
                             .is_swapped = true};
-    if (pager_is_sound() && buffers_add(&buffer))
+    if (pager_furnish(span->address, span->bytes, span->device) && buffers_add(&buffer))
         return (struct swap_grant){NULL, span->address, min_of(span->absent_bytes, request->bytes)};
     free_span(span);
     return (struct swap_grant){"the driver could not map memory into the buffer"};
@@ -227,9 +226,37 @@ static struct swap_grant allocate_handle(const struct swap_request *request) {
     return (struct swap_grant){NULL, handle->handle, handle->absent_bytes};
 }
 
+/* How much may be allocated before a cache has to go. Never less than the card would grant without swap, so that memory
+ * is given back no sooner. Once the tensors themselves do not fit, the next step needs most of the cache again. */
+static uint64_t cache_limit_bytes(unsigned device) {
+    struct device_memory memory = {0};
+    room_read(device, &memory);
+    uint64_t card_bytes = stock_all_on_device(device) * CHUNK_BYTES + memory.free_bytes;
+    uint64_t peak_bytes = objects_peak_bytes(device);
+    return max_of(peak_bytes > card_bytes ? peak_bytes + peak_bytes / 2 : card_bytes, cards[device].tolerated_bytes);
+}
+
+bool swap_wants_cache_freed(unsigned device, uint64_t bytes) {
+    CUstreamCaptureMode mode = enter();
+    bool is_over = cards[device].live_bytes + bytes > cache_limit_bytes(device);
+    leave(mode);
+    return is_over;
+}
+
+/* A request that is granted beyond the limit has freed its cache already, or cannot. */
+static void update_tolerance(unsigned device) {
+    struct card *card = &cards[device];
+    if (card->live_bytes <= stock_all_on_device(device) * CHUNK_BYTES)
+        card->tolerated_bytes = 0;
+    else if (card->live_bytes > cache_limit_bytes(device))
+        card->tolerated_bytes = card->live_bytes + card->live_bytes / 8;
+}
+
 struct swap_grant swap_allocate(const struct swap_request *request) {
     CUstreamCaptureMode mode = enter();
     struct swap_grant grant = request->properties ? allocate_handle(request) : allocate_linear(request);
+    if (!grant.refusal)
+        update_tolerance(request->device);
     leave(mode);
     return grant;
 }
@@ -285,15 +312,14 @@ CUresult swap_release(CUmemGenericAllocationHandle number) {
 }
 
 static CUresult map_handle(struct handle *handle, uint64_t address) {
-    struct span span = {address, CHUNK_BYTES, handle->handle, .device = (unsigned)handle->properties.location.id,
-                        .holds_tensors = true};
-    if (!pager_is_sound())
+    struct span span = {address, CHUNK_BYTES, handle->handle, .device = (unsigned)handle->properties.location.id};
+    if (!chunks_settle())
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (handle->address || EXTENT_FIRST(chunks, address, address + CHUNK_BYTES))
         return CUDA_ERROR_INVALID_VALUE;
     if (!add_span(&span, address))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    if (!pager_is_sound()) {
+    if (!pager_furnish(address, CHUNK_BYTES, span.device)) {
         remove_span(EXTENT_HOLDING(spans, address));
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -381,12 +407,11 @@ void swap_share(unsigned owner, unsigned peer) {
 void swap_tensor_made(uint64_t address, uint64_t bytes) {
     chunks_lock();
     const struct span *span = EXTENT_FIRST(spans, address, address + bytes);
-    if (span && span->holds_tensors) {
-        bool relaxes = captures_exist();
-        CUstreamCaptureMode mode = relaxes ? driver_relax() : CU_STREAM_CAPTURE_MODE_RELAXED;
-        pager_add(address, bytes, OBJECT_TENSOR);
-        if (relaxes)
-            driver_restore(mode);
+    if (span) {
+        objects_add(address, bytes, span->device, true);
+        /* A graph goes on using its temporaries after they are freed. */
+        EXTENT_EACH (chunks, chunk, address, address + bytes)
+            chunk->notes.is_in_graph |= captures_exist();
     }
     chunks_unlock();
 }

@@ -3,7 +3,7 @@
 #include "common/units.h"
 #include "record/record.h"
 
-enum { LAUNCHES_KEPT = 1 << 16, USES_KEPT = 1 << 19 };
+enum { LAUNCHES_KEPT = 1 << 16, USES_KEPT = 1 << 19, BIRTHS_KEPT = 1 << 16 };
 
 struct launch {
     uint32_t kernel; /* a hash */
@@ -17,14 +17,19 @@ struct use {
     uint32_t was_last : 1;
 };
 
+struct birth {
+    uint64_t time, address, bytes;
+};
+
 struct trace {
     struct launch launches[LAUNCHES_KEPT];
     struct use uses[USES_KEPT];
+    struct birth births[BIRTHS_KEPT];
     uint32_t match_lengths[LAUNCHES_KEPT];
 };
 
 static UNDER_LOCK struct trace *trace;
-static UNDER_LOCK uint64_t launches, uses, period;
+static UNDER_LOCK uint64_t launches, uses, births, period;
 static UNDER_LOCK bool period_holds;
 
 uint64_t forecast_now(void) {
@@ -74,6 +79,11 @@ void forecast_use(struct history *history, uint32_t position) {
     history->position = position;
     trace->uses[uses % USES_KEPT] = (struct use){position};
     launch_at(forecast_now())->use_count++;
+}
+
+void forecast_birth(uint64_t address, uint64_t bytes) {
+    if (trace)
+        trace->births[births++ % BIRTHS_KEPT] = (struct birth){forecast_now(), address, bytes};
 }
 
 void forecast_end(const struct history *history) {
@@ -127,10 +137,18 @@ struct forecast forecast_from_age(uint64_t last_use) {
 
 struct forecast forecast_next(const struct history *history) {
     const struct use *before = use_a_period_before(history);
-    /* An object that is about to be freed is worth neither moving out nor bringing in. */
     if (before && before->gap && history->last_use + before->gap >= forecast_now())
-        return (struct forecast){history->last_use + before->gap, !before->was_last};
+        return (struct forecast){before->was_last ? UINT64_MAX : history->last_use + before->gap, true};
     if (history->last_use + history->longest_gap > forecast_now())
         return (struct forecast){history->last_use + history->longest_gap, true};
     return forecast_from_age(history->last_use);
+}
+
+void forecast_visit_births(void (*visit)(uint64_t address, uint64_t bytes, struct forecast first_use)) {
+    for (uint64_t age = 1; period && age <= min_of(births, BIRTHS_KEPT); age++) {
+        const struct birth *birth = &trace->births[(births - age) % BIRTHS_KEPT];
+        if (birth->time + period < forecast_now())
+            return;
+        visit(birth->address, birth->bytes, (struct forecast){birth->time + period + 1, true});
+    }
 }

@@ -1,7 +1,8 @@
 /* When each object will next be used. Time is counted in launches. Hold the chunks' lock.
  *
  * Programs loop. The period is the distance back at which the latest kernels match longest, and an object is expected
- * to do what the object in the same argument of the same launch did one period ago. That needs no address to repeat. */
+ * to do what the object in the same argument of the same launch did one period ago. That needs no address to repeat.
+ * Memory in which nothing lives is needed when an allocator hands it out, which it did one period ago too. */
 #ifndef SWAP_FORECAST_H
 #define SWAP_FORECAST_H
 
@@ -29,12 +30,20 @@ void forecast_launch(const void *kernel);
 /* The current launch names the object. */
 void forecast_use(struct history *history, uint32_t position);
 
+/* An object has been made there. */
+void forecast_birth(uint64_t address, uint64_t bytes);
+
 /* The object has been freed. */
 void forecast_end(const struct history *history);
 
-/* Call before a round of forecast_next. */
+/* Call before a round of the next two. */
 void forecast_find_period(void);
+
+/* The next use is UINT64_MAX if the object will be freed first. */
 struct forecast forecast_next(const struct history *history);
+
+/* Visits each object that the coming period will make. */
+void forecast_visit_births(void (*visit)(uint64_t address, uint64_t bytes, struct forecast first_use));
 
 /* What has long been unused will probably stay so. */
 struct forecast forecast_from_age(uint64_t last_use);

@@ -63,7 +63,7 @@ void swap_code_unloading(void) {
 }
 
 static CUresult admit_and_unlock(void) {
-    bool is_sound = pager_is_sound();
+    bool is_sound = chunks_settle();
     if (is_sound)
         idle_submission_began();
     else if (pager_is_timing())
@@ -145,7 +145,7 @@ bool swap_give_back(unsigned device, uint64_t bytes) {
     return device != CUDASPY_NO_DEVICE && give_up_frames(device, round_up(bytes, CHUNK_BYTES) / CHUNK_BYTES);
 }
 
-/* A tensor from before the capture may be freed while the graph still reads it. That is harmless on plain memory. */
+/* A tensor from before the capture may be freed while the graph still reads it. */
 static void keep_for_graph(uint64_t address, uint32_t position, void *addresses) {
     (void)position;
     if (!EXTENT_HOLDING(chunks, address))
@@ -155,7 +155,7 @@ static void keep_for_graph(uint64_t address, uint32_t position, void *addresses)
     if (!object || !object->is_tensor)
         return;
     EXTENT_EACH (chunks, chunk, object->address, object->address + object->bytes)
-        chunk->notes.keeps_data = true;
+        chunk->notes.is_in_graph = true;
 }
 
 void swap_graph_instantiated(CUgraphExec handle, const CUgraphNode *nodes, size_t count) {

@@ -2,32 +2,33 @@
 
 #include "record/record.h"
 
-/* Extensions often take the address of a temporary tensor, and launch just after it has been freed. */
-enum { GRACE_LAUNCHES = 2 };
-
 UNDER_LOCK object_list objects;
 
-#define EACH_CHUNK_NEAR(chunk, start, bytes) \
-    EXTENT_EACH (chunks, chunk, (start)-OBJECT_MARGIN_BYTES, (start) + (bytes) + OBJECT_MARGIN_BYTES)
+static UNDER_LOCK struct { uint64_t live_bytes, peak_bytes; } usage[CUDASPY_NO_DEVICE];
 
-void objects_add(uint64_t address, uint64_t bytes, bool is_tensor) {
-    struct object object = {address, bytes, {forecast_now()}, is_tensor};
-    bool is_listed = EXTENT_ADD(objects, &object) != NULL;
-    EACH_CHUNK_NEAR (chunk, address, bytes) {
-        chunk->holds_data = true;
-        chunk->notes.keeps_data |= !is_listed;
-    }
+void objects_add(uint64_t address, uint64_t bytes, unsigned device, bool is_tensor) {
+    struct object object = {address, bytes, {forecast_now()}, device, is_tensor};
+    objects_clear(address, bytes);
+    if (!EXTENT_ADD(objects, &object))
+        return;
+    usage[device].live_bytes += bytes;
+    usage[device].peak_bytes = max_of(usage[device].peak_bytes, usage[device].live_bytes);
+    if (stock_is_short())
+        forecast_birth(address, bytes);
 }
 
 void objects_clear(uint64_t address, uint64_t bytes) {
     for (struct object *object; (object = EXTENT_FIRST(objects, address, address + bytes)) != NULL;) {
-        EACH_CHUNK_NEAR (chunk, object->address, object->bytes) {
-            chunk->notes.vacated = forecast_now();
+        EXTENT_EACH (chunks, chunk, object->address, object->address + object->bytes)
             chunk->notes.last_use = forecast_now();
-        }
+        usage[object->device].live_bytes -= object->bytes;
         forecast_end(&object->history);
         VECTOR_REMOVE(objects, object);
     }
+}
+
+uint64_t objects_peak_bytes(unsigned device) {
+    return usage[device].peak_bytes;
 }
 
 size_t objects_absent_chunks(struct object *object) {
@@ -38,27 +39,4 @@ size_t objects_absent_chunks(struct object *object) {
             object->absent_chunks += chunk->frame.place != ON_DEVICE && !chunk->frame.is_dedicated;
     }
     return object->absent_chunks;
-}
-
-bool objects_live_in(const struct chunk *chunk) {
-    uint64_t end = chunk->address + CHUNK_BYTES;
-    return EXTENT_FIRST(objects, chunk->address - OBJECT_MARGIN_BYTES, end + OBJECT_MARGIN_BYTES) != NULL;
-}
-
-bool objects_may_have_left(const struct chunk *chunk) {
-    return chunk->notes.vacated && forecast_now() - chunk->notes.vacated >= GRACE_LAUNCHES &&
-           !chunk->notes.keeps_data && !chunk->frame.is_dedicated;
-}
-
-void objects_drop_dead_data(void) {
-    VECTOR_EACH (chunks, chunk) {
-        if (!objects_may_have_left(chunk))
-            continue;
-        chunk->notes.vacated = 0;
-        if (objects_live_in(chunk))
-            continue;
-        chunk->holds_data = false;
-        if (chunk->frame.place == ON_HOST)
-            chunks_attach(chunk, (struct frame){0});
-    }
 }

@@ -3,17 +3,15 @@
 #include <pthread.h>
 
 #include "common/proc.h"
-#include "memory/captures.h"
 #include "memory/idle.h"
 #include "record/record.h"
 #include "swap/kernels.h"
 #include "swap/objects.h"
 #include "swap/plan.h"
+#include "swap/totals.h"
 
 /* What a kernel streams from the host comes in only in place of memory that was not used once meanwhile. */
 enum { STREAMED_LEAST = 4, STREAMED_MOST = 256 };
-
-static UNDER_LOCK bool has_frameless_data;
 
 /* What the current launch names. */
 static UNDER_LOCK VECTOR(struct object *) named;
@@ -27,61 +25,17 @@ static UNDER_LOCK struct {
     size_t absent_chunks;
 } timing;
 
-void pager_add(uint64_t address, uint64_t bytes, enum object_kind kind) {
-    uint64_t start = address - OBJECT_MARGIN_BYTES, end = address + bytes + OBJECT_MARGIN_BYTES;
-    objects_clear(address, bytes);
-    plan_begin();
-    size_t absent = plan_want(start, end);
-    if (absent > 0) {
-        unsigned device = EXTENT_FIRST(chunks, address, end)->device;
-        size_t frameless = 0;
-        EXTENT_EACH (chunks, chunk, start, end)
-            frameless += chunk->frame.place == NOWHERE;
-        if (stock_free_on_device(device) < absent)
-            stock_grow(device);
-        bool needs_stop = frameless < absent || plan_count_available(device) < absent;
-        bool has_stopped = needs_stop && kind != OBJECT_ALLOCATION && plan_can_gain(device) && plan_stop();
-        plan_bring_wanted();
-        if (has_stopped)
-            plan_free_some(device);
-        plan_finish(device);
-    }
-    objects_add(address, bytes, kind == OBJECT_TENSOR);
-    /* A graph goes on using its temporaries after they are freed, and PyTorch later makes tensors of its results. */
-    EXTENT_EACH (chunks, chunk, start, end) {
-        chunk->notes.keeps_data |= kind == OBJECT_TENSOR && captures_exist();
-        has_frameless_data |= chunk->frame.place == NOWHERE;
-    }
-}
-
-static bool lacks_a_frame(const struct chunk *chunk) {
-    return chunk->holds_data && chunk->frame.place == NOWHERE;
-}
-
-static void find_frames_again(void) {
-    unsigned device = 0;
-    plan_begin();
-    VECTOR_EACH (chunks, chunk) {
-        if (!lacks_a_frame(chunk))
+bool pager_furnish(uint64_t address, uint64_t bytes, unsigned device) {
+    EXTENT_EACH (chunks, chunk, address, address + bytes) {
+        struct frame frame;
+        if (chunk->frame.place != NOWHERE)
             continue;
-        /* Nothing can have been written to it, so the program recovers by freeing what it just made. */
-        chunk->holds_data = objects_live_in(chunk);
-        device = chunk->device;
-        if (chunk->holds_data)
-            plan_want(chunk->address, chunk->address + CHUNK_BYTES);
+        if (!stock_take(device, ON_DEVICE, &frame) && !stock_take(device, ON_HOST, &frame))
+            return false;
+        chunks_attach(chunk, frame);
     }
-    plan_stop();
-    plan_bring_wanted();
-    plan_finish(device);
-    has_frameless_data = false;
-    VECTOR_EACH (chunks, chunk)
-        has_frameless_data |= lacks_a_frame(chunk);
-}
-
-bool pager_is_sound(void) {
-    if (has_frameless_data)
-        find_frames_again();
-    return chunks_settle() && !has_frameless_data;
+    totals_count_plan(0);
+    return chunks_settle();
 }
 
 void pager_name(uint64_t address, uint32_t position, bool is_graph) {
@@ -99,8 +53,8 @@ void pager_name(uint64_t address, uint32_t position, bool is_graph) {
 /* The tensor's size is gone, so it is taken to run to the end of the graph's memory. */
 static size_t want_graph_memory(uint64_t address) {
     size_t absent = 0;
-    for (struct chunk *chunk; (chunk = EXTENT_HOLDING(chunks, address)) != NULL && chunk->notes.keeps_data &&
-                              chunk->holds_data && !plan_wants(chunk);) {
+    for (struct chunk *chunk;
+         (chunk = EXTENT_HOLDING(chunks, address)) != NULL && chunk->notes.is_in_graph && !plan_wants(chunk);) {
         address = chunk->address + CHUNK_BYTES;
         absent += plan_want(chunk->address, address);
     }
@@ -205,7 +159,7 @@ static bool absent_tensors_would_not_stay(void) {
         if (!forecast.is_foreseen)
             return false;
         soonest = min_of(soonest, forecast.next_use);
-        device = EXTENT_FIRST(chunks, (*object)->address, UINT64_MAX)->device;
+        device = (*object)->device;
     }
     return plan_would_not_keep(device, soonest);
 }
@@ -242,7 +196,7 @@ bool pager_give_up_frames(unsigned device, size_t frames) {
     if (held == 0)
         return false;
     plan_begin();
-    if (plan_count_available(device) < frames)
+    if (stock_free_on_device(device) < frames)
         plan_stop();
     plan_free_frames(device, frames);
     plan_finish(device);
@@ -260,12 +214,7 @@ static bool dedicate(uint64_t address, const CUmemAllocationProp *properties) {
     size_t owed = stock_owed(device, CHUNK_BYTES);
     plan_free_frames(device, owed);
     stock_shed(device, max_of(owed, 1));
-    bool is_done = stock_take_dedicated(properties, &frame);
-    struct chunk *chunk = EXTENT_HOLDING(chunks, address);
-    if (is_done && chunk->frame.place == NOWHERE)
-        chunks_attach(chunk, frame);
-    else if (is_done)
-        is_done = chunks_move(chunk, frame);
+    bool is_done = stock_take_dedicated(properties, &frame) && chunks_move(EXTENT_HOLDING(chunks, address), frame);
     plan_finish(device);
     return is_done;
 }
@@ -278,11 +227,8 @@ bool pager_fix(uint64_t address, uint64_t bytes, const CUmemAllocationProp *prop
             is_shareable = dedicate(start, properties);
         chunk = EXTENT_HOLDING(chunks, start);
         /* Failing that it stays where it is, since the caller may hold on to the frame whatever it is told. */
-        if (chunk->frame.place != NOWHERE) {
-            chunk->holds_data = true;
-            chunk->frame.is_dedicated = true;
-        }
+        chunk->frame.is_dedicated = true;
         chunk = end < address + bytes ? EXTENT_FIRST(chunks, end, address + bytes) : NULL;
     }
-    return pager_is_sound() && is_shareable;
+    return chunks_settle() && is_shareable;
 }

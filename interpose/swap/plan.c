@@ -7,7 +7,7 @@
 #include "swap/totals.h"
 
 /* A stop costs far less than a chunk's copy, so these only need to be large enough to keep both lanes busy. */
-enum { EARLY_CHUNKS = 12, SPARE_FRAMES = 8, SPARE_SHARE = 16 };
+enum { EARLY_CHUNKS = 12 };
 /* A chunk comes early only in place of one that is needed this many times later. */
 enum { EARLY_FACTOR = 4 };
 /* A tensor that could be streamed comes in only if something else is needed this many times later. */
@@ -60,6 +60,11 @@ static void take_earlier(struct chunk_notes *notes, struct forecast forecast) {
     }
 }
 
+static void expect_birth(uint64_t address, uint64_t bytes, struct forecast first_use) {
+    EXTENT_EACH (chunks, chunk, address, address + bytes)
+        take_earlier(&chunk->notes, first_use);
+}
+
 static void forecast_chunks(void) {
     forecast_find_period();
     VECTOR_EACH (chunks, chunk)
@@ -71,29 +76,23 @@ static void forecast_chunks(void) {
             chunk->notes.last_use = max_of(chunk->notes.last_use, object->history.last_use);
         }
     }
+    forecast_visit_births(expect_birth);
     VECTOR_EACH (chunks, chunk)
-        if (chunk->notes.next_use == UINT64_MAX || chunk->notes.keeps_data)
+        if (chunk->notes.next_use == UINT64_MAX || chunk->notes.is_in_graph)
             take_earlier(&chunk->notes, forecast_from_age(chunk->notes.last_use));
 }
 
-size_t plan_count_available(unsigned device) {
-    size_t count = stock_free_on_device(device);
-    VECTOR_EACH (chunks, chunk)
-        count += !chunk->holds_data && is_untouched(chunk, device, ON_DEVICE);
-    return count;
-}
-
 static bool may_move_out(const struct chunk *chunk, unsigned device) {
-    return is_untouched(chunk, device, ON_DEVICE) && chunk->holds_data && chunk->notes.last_use < plan.spared_since;
+    return is_untouched(chunk, device, ON_DEVICE) && chunk->notes.last_use < plan.spared_since;
 }
 
 bool plan_can_gain(unsigned device) {
     if (plan.spared_since != UINT64_MAX)
         forecast_chunks();
     VECTOR_EACH (chunks, chunk)
-        if (may_move_out(chunk, device) || (is_untouched(chunk, device, ON_DEVICE) && objects_may_have_left(chunk)))
+        if (may_move_out(chunk, device))
             return true;
-    return plan_count_available(device) > 0;
+    return stock_free_on_device(device) > 0;
 }
 
 bool plan_stop(void) {
@@ -104,20 +103,7 @@ bool plan_stop(void) {
     if (!idle_wait())
         return false;
     plan.stopped_us = clock_us(CLOCK_MONOTONIC);
-    objects_drop_dead_data();
     return true;
-}
-
-/* The one that has been empty longest: the others are where an allocator will put its next temporaries. */
-static bool free_an_empty_chunk(unsigned device) {
-    struct chunk *best = NULL;
-    VECTOR_EACH (chunks, chunk)
-        if (!chunk->holds_data && is_untouched(chunk, device, ON_DEVICE) &&
-            (!best || chunk->notes.last_use < best->notes.last_use))
-            best = chunk;
-    if (best)
-        chunks_attach(best, (struct frame){0});
-    return best != NULL;
 }
 
 static struct chunk *needed_latest(unsigned device) {
@@ -138,7 +124,7 @@ static bool move_one_out(unsigned device, uint64_t needed_after) {
 }
 
 static void free_frames(unsigned device, size_t count, uint64_t needed_after) {
-    while (stock_free_on_device(device) < count && (free_an_empty_chunk(device) || move_one_out(device, needed_after)))
+    while (stock_free_on_device(device) < count && move_one_out(device, needed_after))
         continue;
 }
 
@@ -147,50 +133,32 @@ void plan_free_frames(unsigned device, size_t count) {
 }
 
 static bool bring_in(struct chunk *chunk, uint64_t needed_after) {
-    bool has_contents = chunk->holds_data && chunk->frame.place != NOWHERE;
-    if (has_contents && !plan.stopped_us)
-        return false;
     free_frames(chunk->device, 1, needed_after);
     /* The copy out that frees the next frame runs beside this copy in. */
-    if (has_contents && plan_count_available(chunk->device) == 1)
+    if (stock_free_on_device(chunk->device) == 1)
         move_one_out(chunk->device, max_of(needed_after, forecast_now() + SOON_LAUNCHES));
     struct frame frame;
-    if (!stock_take(chunk->device, ON_DEVICE, &frame))
+    if (!plan.stopped_us || !stock_take(chunk->device, ON_DEVICE, &frame))
         return false;
     chunk->notes.moved_by = plan.number;
-    if (has_contents)
-        return chunks_move(chunk, frame);
-    chunks_attach(chunk, frame);
-    return true;
+    return chunks_move(chunk, frame);
 }
 
 size_t plan_bring_wanted(void) {
     size_t count = 0;
-    bool has_room = true;
     VECTOR_EACH (chunks, chunk) {
         if (!plan_wants(chunk) || !is_absent(chunk))
             continue;
-        /* A new object does not push out what was made or used a moment ago. */
-        bool is_new = chunk->frame.place == NOWHERE;
-        if ((has_room || is_new) && bring_in(chunk, is_new ? forecast_now() + 1 : 0)) {
-            count++;
-            continue;
-        }
-        has_room = false;
-        struct frame frame;
-        if (is_new && stock_take(chunk->device, ON_HOST, &frame))
-            chunks_attach(chunk, frame);
+        if (!bring_in(chunk, 0))
+            break;
+        count++;
     }
     return count;
 }
 
-static size_t spare_frames(unsigned device) {
-    return min_of(SPARE_FRAMES, stock_all_on_device(device) / SPARE_SHARE);
-}
-
 bool plan_would_not_keep(unsigned device, uint64_t next_use) {
     stock_grow(device);
-    if (next_use <= forecast_now() + SOON_LAUNCHES || plan_count_available(device) > 2 * spare_frames(device))
+    if (next_use <= forecast_now() + SOON_LAUNCHES || stock_free_on_device(device) > 1)
         return false;
     forecast_chunks();
     const struct chunk *latest = needed_latest(device);
@@ -216,12 +184,6 @@ void plan_look_ahead(unsigned device) {
         if (latest->notes.next_use <= needed_after || !bring_in(early, needed_after))
             return;
     }
-}
-
-void plan_free_some(unsigned device) {
-    size_t count = plan_count_available(device);
-    while (count < spare_frames(device) && move_one_out(device, forecast_now() + SOON_LAUNCHES))
-        count++;
 }
 
 void plan_finish(unsigned device) {

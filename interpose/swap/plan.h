@@ -14,9 +14,6 @@ bool plan_wants(const struct chunk *chunk);
 /* Only chunks that were last used before then may be moved out. */
 void plan_spare_used_since(uint64_t time);
 
-/* Frames on the device that can be had without a stop: free ones, and those of chunks that hold no data. */
-size_t plan_count_available(unsigned device);
-
 /* Whether a stop could bring anything in. */
 bool plan_can_gain(unsigned device);
 
@@ -26,13 +23,11 @@ bool plan_would_not_keep(unsigned device, uint64_t next_use);
 /* Waits for the GPUs to fall idle. Unless it succeeds, the rest of the plan moves no data. */
 bool plan_stop(void);
 
-/* Brings in what is wanted, as far as there is room. Wanted chunks that have no frame get one, if only on the host.
- * Returns how many came in. */
+/* Brings in what is wanted, as far as there is room. Returns how many came in. */
 size_t plan_bring_wanted(void);
 
-/* While it has stopped anyway: brings in what is needed soon, or frees a few frames for the next new tensors. */
+/* While it has stopped anyway, brings in what is needed soon. */
 void plan_look_ahead(unsigned device);
-void plan_free_some(unsigned device);
 
 /* Has this many frames free on the device, if it can. */
 void plan_free_frames(unsigned device, size_t count);

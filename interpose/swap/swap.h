@@ -39,7 +39,6 @@ struct swap_request {
     uint64_t bytes;
     const CUmemAllocationProp *properties; /* of a handle; NULL for linear memory */
     unsigned device;
-    bool holds_tensors; /* every use of it will be reported to swap_tensor_made */
     bool may_use_host;
 };
 
@@ -53,6 +52,9 @@ struct swap_grant {
 extern const char swap_card_is_full[];
 
 struct swap_grant swap_allocate(const struct swap_request *request);
+
+/* Whether an allocator that reports its tensors should be refused, so that it frees its cache and asks again. */
+bool swap_wants_cache_freed(unsigned device, uint64_t bytes);
 
 /* For linear memory on which no work is pending. */
 void swap_free(uint64_t address);
@@ -69,6 +71,7 @@ CUresult swap_unmap(CUresult (*real)(CUdeviceptr, size_t), uint64_t address, uin
 CUresult swap_set_access(CUresult (*real)(CUdeviceptr, size_t, const CUmemAccessDesc *, size_t), uint64_t address,
                          uint64_t bytes, const CUmemAccessDesc *access, size_t count);
 
+/* These only tell swap what to move. An allocator need not report everything. */
 void swap_tensor_made(uint64_t address, uint64_t bytes);
 void swap_tensor_freed(uint64_t address);
 

@@ -1,4 +1,4 @@
-"""One job for swap.py: swap_jobs.py JOB STEPS. After its imports it waits for a line. It prints JSON."""
+"""One job for swap.py: swap_jobs.py JOB. For each line that it reads it takes a step, and prints a line of JSON."""
 
 import contextlib
 import importlib
@@ -43,6 +43,18 @@ def train_perceptron(model: Any) -> Step:
 
 def mlp() -> Step:
     return train_perceptron(perceptron())
+
+
+def gaps() -> Step:
+    """As mlp, beside 3 GiB of segments that small tensors hold, and whose gaps are too small for it."""
+    survivors, fillers = [], []
+    for _ in range(48):
+        torch.empty(62 << 20, dtype=torch.uint8, device="cuda")
+        survivors.append(torch.ones(2 << 20, dtype=torch.uint8, device="cuda"))
+        fillers.append(torch.empty(60 << 20, dtype=torch.uint8, device="cuda"))
+    fillers.clear()
+    step = mlp()
+    return lambda: step() + survivors[-1][0]
 
 
 def compiled() -> Step:
@@ -101,7 +113,7 @@ def read_prompts(model: Any) -> Step:
 
     @torch.no_grad()
     def step() -> Any:
-        return model(tokens, use_cache=False, logits_to_keep=1).logits.float().sum()
+        return model(tokens, use_cache=False, logits_to_keep=1).logits.double().sum()
 
     return step
 
@@ -126,7 +138,9 @@ def decode() -> Step:
     model = llama(24, 4096, torch.bfloat16).eval()
     prompts = torch.randint(3, 1000, (32, 128), device="cuda")
     settings = {"max_new_tokens": 8, "min_new_tokens": 8, "do_sample": False, "pad_token_id": 0}
-    return lambda: model.generate(prompts, attention_mask=torch.ones_like(prompts), **settings).sum()
+    settings |= {"output_logits": True, "return_dict_in_generate": True}
+    mask = torch.ones_like(prompts)
+    return lambda: model.generate(prompts, attention_mask=mask, **settings).logits[-1].double().sum()
 
 
 def vision() -> Step:
@@ -179,29 +193,30 @@ def import_ahead(job: str) -> None:
         importlib.import_module(module)
 
 
-def main(job: str, steps: int) -> None:
+def main(job: str) -> None:
     import_ahead(job)
     torch.use_deterministic_algorithms(True)
     torch.utils.deterministic.fill_uninitialized_memory = False
     torch.backends.cuda.matmul.allow_tf32 = True
-    input("ready\n")
-    torch.manual_seed(0)
-    step = globals()[job]()
-    torch.cuda.synchronize()
-    torch.cuda.reset_peak_memory_stats()
-    results, seconds = [], []
-    for _ in range(steps):
+    print("{}", flush=True)
+    step = None
+    for _ in sys.stdin:
+        if not step:
+            torch.manual_seed(0)
+            step = globals()[job]()
+            torch.cuda.synchronize()
+            torch.cuda.reset_peak_memory_stats()
         start = time.perf_counter()
-        results.append(step().item())
+        result = step().item()
         torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - start)
-    peak_bytes, reserved_bytes = held_bytes(job)
-    left_bytes = torch.cuda.mem_get_info()[0] + reserved_bytes
-    figures = {"results": results, "seconds": seconds, "peak_bytes": peak_bytes, "left_bytes": left_bytes}
-    print(json.dumps(figures), flush=True)
+        seconds = time.perf_counter() - start
+        peak_bytes, reserved_bytes = held_bytes(job)
+        left_bytes = torch.cuda.mem_get_info()[0] + reserved_bytes
+        figures = {"result": result, "seconds": seconds, "peak_bytes": peak_bytes, "left_bytes": left_bytes}
+        print(json.dumps(figures), flush=True)
     # Unloading PyTorch takes longer than most of these jobs.
     os._exit(0)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1])

@@ -1,4 +1,5 @@
-// One job for swap.py, in plain CUDA: swap_kernels JOB STEPS. It waits for a line, and prints its figures as JSON.
+// One job for swap.py, in plain CUDA: swap_kernels JOB STEPS. For each line that it reads it takes a step, and prints
+// a line of JSON. Only the last step has a result, since reading every buffer would disturb the others.
 //
 // streaming  reads and writes each of eight buffers once a step
 // strided    transposes each into the next
@@ -73,7 +74,7 @@ static unsigned checksum(unsigned *sum) {
 }
 
 int main(int count, char **arguments) {
-    std::puts("ready");
+    std::puts("{}");
     std::fflush(stdout);
     if (count != 3 || std::getchar() == EOF)
         return 2;
@@ -87,15 +88,16 @@ int main(int count, char **arguments) {
     }
     CHECK(cudaMemcpy(table, buffers, sizeof buffers, cudaMemcpyHostToDevice));
     CHECK(cudaDeviceSynchronize());
-    std::string seconds;
-    for (int step = std::stoi(arguments[2]); step > 0; step--) {
+    for (int left = std::stoi(arguments[2]); left > 0; left--) {
         auto start = std::chrono::steady_clock::now();
         take_step(arguments[1]);
-        seconds += std::to_string(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-        seconds += step > 1 ? ", " : "";
+        std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+        std::printf(R"({"result": %u, "seconds": %f, "peak_bytes": %zu, "left_bytes": %zu})"
+                    "\n",
+                    left == 1 ? checksum(sum) : 0, elapsed.count(), BUFFERS * BYTES, free_memory() + BUFFERS * BYTES);
+        std::fflush(stdout);
+        if (std::getchar() == EOF)
+            break;
     }
-    std::printf(R"({"results": [%u], "seconds": [%s], "peak_bytes": %zu, "left_bytes": %zu})"
-                "\n",
-                checksum(sum), seconds.c_str(), BUFFERS * BYTES, free_memory() + BUFFERS * BYTES);
     return 0;
 }

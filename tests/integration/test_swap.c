@@ -84,23 +84,37 @@ TEST_EACH(a_job_that_fits_is_never_stopped, EITHER, allocators) {
     ck_assert_uint_eq(LENGTH(assert_verdict("no-oom", NULL), "/failures"), 0);
 }
 
-TEST_EACH(gaps_in_a_cache_are_not_copied, EITHER, tensor_allocators) {
+TEST_EACH(idle_gaps_in_a_cache_move_out_once, SIMULATED, tensor_allocators) {
     use_allocator(tensor_allocators[_i]);
     must(SWAP " gaps");
-    ck_assert_uint_gt(totals().stops, 0);
-    ck_assert_uint_eq(totals().in_bytes + totals().out_bytes, 0);
+    ck_assert_uint_le(totals().out_bytes, 100 * MIB);
+}
+
+TEST(a_cache_is_freed_only_when_the_card_would_refuse_it_and_that_may_help, SIMULATED) {
+    use_allocator("cached");
+    /* The room and the reserve hold 240 MiB. Here no refusal frees anything, so they grow rarer. */
+    ck_assert_str_eq(must(SWAP " growing_cache 0"), "240 280 360 440 520 600 720 ");
+    /* With 440 MiB of tensors, a cache of half as much again is worth keeping. */
+    ck_assert_str_eq(must(SWAP " growing_cache 10"), "240 640 760 ");
 }
 
 static const struct {
     const char *allocator, *mode;
     enum where where;
 } awkward[] = {
-    {"cached", "graph_copies", EITHER},        {"cached", "graph_temporary", EITHER},
-    {"expandable", "graph_temporary", EITHER}, {"cached", "just_freed", EITHER},
-    {"cached", "never_idle", EITHER},          {"cached", "make_way", EITHER},
-    {"cached", "room_returns", EITHER},        {"plain", "shared", EITHER},
-    {"expandable", "shared", EITHER},          {"cached", "reset", EITHER},
-    {"plain", "deep_stacks", EITHER},          {"cached", "peer", SIMULATED},
+    {"cached", "graph_copies", EITHER},
+    {"cached", "graph_temporary", EITHER},
+    {"expandable", "graph_temporary", EITHER},
+    {"cached", "stale_pointers", EITHER},
+    {"expandable", "stale_pointers", EITHER},
+    {"cached", "never_idle", EITHER},
+    {"cached", "make_way", EITHER},
+    {"cached", "room_returns", EITHER},
+    {"plain", "shared", EITHER},
+    {"expandable", "shared", EITHER},
+    {"cached", "reset", EITHER},
+    {"plain", "deep_stacks", EITHER},
+    {"cached", "peer", SIMULATED},
 };
 
 TEST_EACH(awkward_programs_keep_every_byte, EITHER, awkward) {

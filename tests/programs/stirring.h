@@ -82,6 +82,7 @@ static inline struct worker start_worker(uint64_t seed) {
 struct buffer {
     CUdeviceptr segment, address;
     size_t segment_bytes, count;
+    bool is_freed;
     CUmemGenericAllocationHandle handles[WORDS_MAX * MIB / HANDLE_BYTES + 1];
     uint64_t words[WORDS_MAX]; /* what each stride must begin with */
 };
@@ -140,15 +141,17 @@ static inline void stir(struct worker *worker, struct buffer *target, const stru
 static inline void make_tensor(struct worker *worker, struct buffer *buffer, size_t first, size_t count) {
     buffer->address = buffer->segment + first * MIB;
     buffer->count = count;
+    buffer->is_freed = false;
     if (allocator != PLAIN)
         torch_report(buffer->address, (int64_t)(count * MIB));
     apply(launch_stir(worker, buffer, NULL, 0, 0), buffer, NULL);
 }
 
 /* As PyTorch does, it does not wait for the work that is pending on the tensor. */
-static inline void free_tensor(const struct buffer *buffer) {
-    if (allocator != PLAIN)
+static inline void free_tensor(struct buffer *buffer) {
+    if (allocator != PLAIN && !buffer->is_freed)
         torch_report(buffer->address, -(int64_t)(buffer->count * MIB));
+    buffer->is_freed = true;
 }
 
 static inline void open_buffer(struct worker *worker, struct buffer *buffer, size_t mebibytes) {

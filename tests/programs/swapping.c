@@ -94,6 +94,8 @@ static void take_step(struct worker *worker, struct buffer *buffers) {
         verify(worker, target);
     else if (choice < 14)
         replay(worker, target, source);
+    else if (choice < 17) /* It stays in use, as through a stale pointer. */
+        free_tensor(target);
     else /* It names a buffer at random, so most of what it touches is hidden. */
         stir(worker, target, source, buffers[below(worker, SLOTS)].address);
 }
@@ -144,6 +146,12 @@ static void use_in_turn(size_t count, uint64_t rounds) {
         stir(&worker, &buffers[index % count], NULL, buffers[index % count].address);
 }
 
+/* A tensor that is used twice running is always brought in. */
+static void use_repeatedly(struct buffer *buffer) {
+    for (size_t use = 0; use < 2; use++)
+        stir(&worker, buffer, NULL, buffer->address);
+}
+
 static void close_buffers(size_t count) {
     for (size_t index = 0; index < count; index++)
         close_buffer(&worker, &buffers[index]);
@@ -162,19 +170,30 @@ SITE void loop(void) {
     close_buffers(20);
 }
 
-/* Each tensor is freed before the next is made, in a segment of its own. */
+/* Half of the cache is never used again, and the rest fits. */
 SITE void gaps(void) {
+    open_buffers(440, 20);
+    for (size_t index = 10; index < 20; index++)
+        free_tensor(&buffers[index]);
+    use_in_turn(10, 10);
+    for (size_t index = 10; index < 20; index++)
+        make_tensor(&worker, &buffers[index], 0, 40);
+    close_buffers(20);
+}
+
+/* Tensors are freed at once, but their segments stay. Prints how many MiB those held at each refusal. */
+SITE void growing_cache(void) {
+    size_t kept = argument(0, 0);
     open_buffers(200, 0);
-    for (size_t index = 0; index < 60; index++) {
-        struct buffer *buffer = &buffers[index % 20];
-        if (index < 20)
-            open_segment(buffer, 40 * MIB);
+    for (size_t index = 0; index < COUNT_OF(buffers); index++) {
+        struct buffer *buffer = &buffers[index];
+        while (torch_allocate(&buffer->segment, 40 * MIB) != CUDA_SUCCESS)
+            printf("%zu ", index * 40);
         make_tensor(&worker, buffer, 0, 40);
-        stir(&worker, buffer, NULL, buffer->address);
-        verify(&worker, buffer);
-        free_tensor(buffer);
+        if (index >= kept)
+            free_tensor(buffer);
     }
-    EXPECT(census().host_handle_bytes == 0);
+    close_buffers(COUNT_OF(buffers));
 }
 
 /* A graph's temporary is freed during the capture, and comes back as a tensor that holds the graph's result. */
@@ -202,9 +221,8 @@ SITE void graph_copies(void) {
         patches[index] = queue_patch(&worker, &buffers[index], &buffers[(index + 3) % 10]);
     CUgraphExec graph = end_capture(&worker);
     for (size_t round = 0; round < 10; round++) {
-        /* A tensor that is used twice running is always brought in. */
-        for (size_t use = 0; use < 8; use++)
-            stir(&worker, &buffers[(round + use / 2) % 10], NULL, buffers[(round + use / 2) % 10].address);
+        for (size_t index = 0; index < 4; index++)
+            use_repeatedly(&buffers[(round + index) % 10]);
         MUST(cuGraphLaunch(graph, worker.stream));
         for (size_t index = 0; index < 10; index++)
             apply_patch(patches[index], &buffers[index], &buffers[(index + 3) % 10]);
@@ -212,16 +230,21 @@ SITE void graph_copies(void) {
     close_buffers(10);
 }
 
-/* As an extension does with the address of a temporary. */
-SITE void just_freed(void) {
-    open_buffers(200, 10);
-    for (size_t index = 1; index < 10; index++) {
-        stir(&worker, &buffers[index], NULL, buffers[index].address);
+/* Plain memory lets a program go on using what it has freed, until the allocator's next user writes to it. */
+SITE void stale_pointers(void) {
+    open_buffers(200, 12);
+    for (size_t index = 8; index < 12; index++)
         free_tensor(&buffers[index]);
-        stir(&worker, &buffers[0], &buffers[index], buffers[index % 9 + 1].address);
-        make_tensor(&worker, &buffers[index], 0, 40);
+    use_in_turn(8, 3);
+    stir(&worker, &buffers[0], &buffers[8], buffers[8].address);
+    stir(&worker, &buffers[9], &buffers[1], buffers[1].address);
+    verify(&worker, &buffers[10]);
+    use_in_turn(8, 3);
+    for (size_t index = 8; index < 12; index++) {
+        torch_report(buffers[index].address, (int64_t)(40 * MIB));
+        stir(&worker, &buffers[index], NULL, buffers[index].address);
     }
-    close_buffers(10);
+    close_buffers(12);
 }
 
 /* A kernel waits for this thread, which first has work for memory on the host. */
@@ -235,7 +258,9 @@ SITE void never_idle(void) {
     MUST(LAUNCH(await_kernel, other, (CUdeviceptr)flag));
     use_in_turn(10, 3);
     __atomic_store_n(flag, 1, __ATOMIC_RELEASE);
-    use_in_turn(10, 3);
+    MUST(cuStreamSynchronize(other));
+    for (size_t index = 0; index < 30; index++)
+        use_repeatedly(&buffers[index % 10]);
     close_buffers(10);
 }
 
@@ -357,5 +382,5 @@ SITE void careless(void) {
 }
 
 MAIN(MODE(careless), MODE(many_threads), MODE(loop), MODE(gaps), MODE(graph_temporary), MODE(graph_copies),
-     MODE(just_freed), MODE(never_idle), MODE(until_refused), MODE(make_way), MODE(deep_stacks), MODE(room_returns),
-     MODE(shared), MODE(peer), MODE(reset))
+     MODE(stale_pointers), MODE(growing_cache), MODE(never_idle), MODE(until_refused), MODE(make_way),
+     MODE(deep_stacks), MODE(room_returns), MODE(shared), MODE(peer), MODE(reset))

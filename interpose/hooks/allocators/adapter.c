@@ -11,6 +11,7 @@
 #include "hooks/entry.h"
 #include "record/options.h"
 #include "record/snapshot.h"
+#include "swap/swap.h"
 #include "system/shield.h"
 #include "system/side_stack.h"
 
@@ -79,11 +80,15 @@ void adapter_granted(const struct origin *origin, uint64_t address, uint64_t byt
     attempt_tensor_made();
     census_allocated();
     blocks_add(origin, address, bytes, 0, NULL);
+    if (UNLIKELY(swap_is_on()))
+        swap_tensor_made(address, bytes);
 }
 
 void adapter_releasing(enum cudaspy_allocator_id id, uint64_t address) {
     struct origin origin = adapter_origin(id, NULL, CUDASPY_NO_DEVICE);
     blocks_remove(&origin, address, NULL);
+    if (UNLIKELY(swap_is_on()))
+        swap_tensor_freed(address);
 }
 
 COLD void adapter_refused(const struct origin *origin, uint64_t bytes, bool is_probe) {
