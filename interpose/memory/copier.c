@@ -1,7 +1,9 @@
 #include "memory/copier.h"
 
+#include "common/proc.h"
 #include "memory/frames.h"
 #include "memory/idle.h"
+#include "memory/pacer.h"
 #include "record/record.h"
 
 /* An event that has been recorded again stands for a later copy in the same stream, which is as safe to wait for. */
@@ -25,10 +27,17 @@ static UNDER_LOCK uint64_t queued, finished;
 /* A copy is queued that no event stands for, so no other can be ordered behind it. */
 static UNDER_LOCK bool is_unordered;
 
+/* Since copier_finish last succeeded. */
+static UNDER_LOCK struct {
+    uint64_t started_us;
+    bool has_new_frames; /* whose making takes far longer than a copy */
+} round_of_copies;
+
 static bool give_alias(unsigned device, struct frame *frame) {
     CUdeviceptr alias;
     if (frame->alias)
         return true;
+    round_of_copies.has_new_frames = true;
     if (driver.address_reserve(&alias, CHUNK_BYTES, 0, 0, 0) != CUDA_SUCCESS)
         return false;
     if (driver.map(alias, CHUNK_BYTES, 0, frame->handle, 0) == CUDA_SUCCESS) {
@@ -53,8 +62,12 @@ static bool queue(struct lanes *own, struct frame *to, struct frame *from) {
     if (copier_is_reading(to) &&
         driver.stream_wait(lane->stream, own->from[to->place].events[to->last_reader % EVENTS], 0) != CUDA_SUCCESS)
         return false;
-    if (driver.copy(to->alias, from->alias, CHUNK_BYTES, lane->stream) != CUDA_SUCCESS)
+    CUresult result = to->place == ON_HOST ? pacer_copy_out(lane->context, to->alias, from->alias, lane->stream)
+                                           : driver.copy(to->alias, from->alias, CHUNK_BYTES, lane->stream);
+    if (result != CUDA_SUCCESS)
         return false;
+    if (queued == finished)
+        round_of_copies.started_us = clock_us(CLOCK_MONOTONIC);
     lane->is_busy = true;
     from->last_reader = ++queued;
     is_unordered = driver.event_record(*event, lane->stream) != CUDA_SUCCESS;
@@ -96,6 +109,9 @@ bool copier_finish(void) {
         for (unsigned place = ON_DEVICE; place < PLACE_COUNT; place++)
             if (!finish_lane(&lanes[device].from[place]))
                 return false;
+    uint64_t elapsed_us = clock_us(CLOCK_MONOTONIC) - round_of_copies.started_us;
+    pacer_round_ended(round_of_copies.has_new_frames ? 0 : queued - finished, elapsed_us);
+    round_of_copies.has_new_frames = false;
     finished = queued;
     is_unordered = false;
     return true;

@@ -49,6 +49,10 @@ enum { DRIVER_ALLOCATION_MANAGED = 2 };
     X(event_destroy, "cuEventDestroy_v2", (CUevent)) \
     X(event_query, "cuEventQuery", (CUevent)) \
     X(copy, "cuMemcpyAsync", (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
+    X(module_load, "cuModuleLoadData", (CUmodule *, const void *)) \
+    X(module_function, "cuModuleGetFunction", (CUfunction *, CUmodule, const char *)) \
+    X(launch, "cuLaunchKernel", (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+                                 CUstream, void **, void **)) \
     X(exchange_capture_mode, "cuThreadExchangeStreamCaptureMode", (CUstreamCaptureMode *)) \
     X(graph_memory, "cuDeviceGetGraphMemAttribute", (CUdevice, CUgraphMem_attribute, void *)) \
     X(graph_nodes, "cuGraphGetNodes", (CUgraph, CUgraphNode *, size_t *)) \

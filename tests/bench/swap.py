@@ -1,6 +1,6 @@
 """Times swap beside shrink and beside programs rewritten to offload: swap.py BUILD [RUN...]
 
-A run is JOB[:ROOMS[:WAY[:expandable]]]. ROOMS is the device memory left for the job's buffers, in percent of their peak.
+A run is JOB[:ROOMS[:WAY[:expandable]]]. ROOMS is the device memory left for its buffers, in percent of their peak.
 With a rising list such as 50,80, one process takes some steps in each. WAY is swap, shrink, plain, or a peer: the rest
 of a function's name in swap_jobs.py. A peer's room is "all". A job's first run is plain JOB, which the others are
 compared with. JOB:turns has the job take turns with itself on the whole card: plain, recorded, and under swap.
@@ -24,7 +24,7 @@ MIB = 1 << 20
 RESERVE_BYTES = 256 * MIB
 PATIENCE_SECONDS = int(os.environ.get("PATIENCE_SECONDS", "120"))
 STARTED_AHEAD = 6
-WARMING_STEPS, TIMED_STEPS, KERNEL_STEPS, TURNS = 2, 3, 8, 16
+WARMING_STEPS, TIMED_STEPS, KERNEL_STEPS, TURNS = 2, 3, 6, 14
 KERNEL_JOBS = ("streaming", "strided", "pointers")
 FALLBACKS = ("swap", "shrink")
 

@@ -212,6 +212,12 @@ TEST_EACH(cupys_shortages_get_their_verdict_line_and_remedy, SIMULATED, cupies) 
     }
 }
 
+TEST(swap_moves_a_cupy_array_and_not_its_whole_segment, SIMULATED) {
+    prepare_cupy(cupies[1]);
+    must("CUDASPY_SIM_GPUS=2G CUDASPY_FALLBACK=swap $RECORD $CUPY swapped");
+    ck_assert_uint_eq(NUMBER(report(""), "/processes/0/swap/in_bytes"), 200 * MIB);
+}
+
 TEST(a_cupy_pool_inside_an_array_is_not_counted_twice, SIMULATED) {
     prepare_cupy(cupies[1]);
     must("$RECORD $CUPY foreign_pool");

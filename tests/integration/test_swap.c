@@ -41,6 +41,12 @@ TEST_EACH(a_failure_at_any_step_of_a_move_loses_no_byte_and_leaks_nothing, SIMUL
              allocators[run % COUNT_OF(allocators)], steps[_i], 5 + (run + _i) % 4 * 2, run);
 }
 
+TEST(a_driver_that_cannot_compile_the_copy_kernel_still_swaps, SIMULATED) {
+    use_allocator("cached");
+    must("CUDASPY_SIM_FAIL=cuModuleLoadData:1 " SWAP " stale_pointers");
+    ck_assert_uint_gt(totals().out_bytes, 0);
+}
+
 TEST(the_simulated_driver_faults_when_memory_is_unmapped_under_work, SIMULATED) {
     use_allocator("expandable");
     assert_contains(shell("$PROGRAMS/swapping careless").err, "unmapped under pending work");

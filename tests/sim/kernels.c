@@ -55,6 +55,8 @@ bool kernel_work(const char *name, void **values, struct work *work) {
         *work = (struct work){stir, stir_touches, NULL, {*(uint64_t *)values[0], *(uint64_t *)values[1]}};
     else if (strcmp(name, "await") == 0)
         *work = (struct work){await, NULL, flag_is_set, {*(uint64_t *)values[0]}};
+    else if (strcmp(name, "cudaspy_swap_out") == 0)
+        *work = memory_copy_work(*(uint64_t *)values[0], *(uint64_t *)values[1], *(uint64_t *)values[2]);
     else
         return false;
     return true;

@@ -1,4 +1,5 @@
-/* The two kernels that the simulated driver runs. tests/programs/swapping.c has the same two as PTX, for a GPU. */
+/* The two kernels that the simulated driver runs, besides swap's own copy. tests/programs/swapping.c has the same two
+ * as PTX, for a GPU. */
 #ifndef SIM_KERNELS_H
 #define SIM_KERNELS_H
 

@@ -214,6 +214,10 @@ static bool copy_overlaps(const struct work *work, uint64_t address, uint64_t by
            ranges_overlap(work->words[SOURCE], work->words[BYTES], address, bytes);
 }
 
+struct work memory_copy_work(uint64_t to, uint64_t from, size_t bytes) {
+    return (struct work){run_copy, copy_overlaps, NULL, {to, from, bytes, TO_DEVICE | FROM_DEVICE}};
+}
+
 static CUresult copy(uint64_t to, uint64_t from, size_t bytes, unsigned sides, CUstream stream) {
     struct work work = {run_copy, copy_overlaps, NULL, {to, from, bytes, sides}};
     return can_copy(work.words, stream_device(stream)) ? work_submit(stream, work) : CUDA_ERROR_INVALID_VALUE;

@@ -131,6 +131,7 @@ bool kernel_work(const char *name, void **values, struct work *work);
 /* memory.c */
 /* One block, or a run of mappings that the device may use. */
 bool memory_is_usable(CUdeviceptr address, size_t bytes, int device);
+struct work memory_copy_work(uint64_t to, uint64_t from, size_t bytes);
 CUresult memory_free(CUdeviceptr address);
 void arrays_free_context(CUcontext context);
 
