@@ -7,7 +7,7 @@
 enum { KEPT_MOST = 4096 };
 
 static struct cudaspy_cell compiled[KEPT_MOST];
-static uint64_t compiled_count;
+static _Atomic uint64_t compiled_count;
 
 static void write_cell(struct cudaspy_cell cell) {
     log_write(&(struct cudaspy_record){CUDASPY_CELL, .cell = cell});
@@ -22,6 +22,10 @@ void cells_record(struct cudaspy_cell cell) {
     if (record_started())
         write_cell(cell);
     record_unlock();
+}
+
+bool cells_were_seen(void) {
+    return compiled_count > 0;
 }
 
 void cells_write_earlier(void) {

@@ -5,6 +5,7 @@
 #include "common/codec.h"
 #include "common/nvml.h"
 #include "record/blocks.h"
+#include "record/cells.h"
 #include "record/devices.h"
 #include "record/identity.h"
 #include "record/log.h"
@@ -174,9 +175,13 @@ static void announce(const struct origin *origin, const struct cudaspy_failure *
         snprintf(what, sizeof what, "was made to fail by CUDASPY_FAIL");
     if (memory)
         snprintf(room, sizeof room, " with %s free on GPU %u", SIZE_TEXT(memory->free_bytes), origin->device);
-    const char *path = log_quoted_path();
-    note("%s%s %s%s%s%s", origin->via ? origin->via : origin->call, size, what, room,
-         path ? "; to see why, run: cudaspy report " : "", path ? path : "");
+    const char *call = origin->via ? origin->via : origin->call, *path = log_quoted_path();
+    if (!path)
+        note("%s%s %s%s", call, size, what, room);
+    else if (cells_were_seen())
+        note("%s%s %s%s; to see why, run %%cudaspy in a cell", call, size, what, room);
+    else
+        note("%s%s %s%s; to see why, run: cudaspy report %s", call, size, what, room, path);
 }
 
 THREAD_LOCAL unsigned snapshot_failures;

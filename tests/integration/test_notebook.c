@@ -70,6 +70,11 @@ static const struct step session[] = {
     {"%cudaspy", .printed = "asked for 68.4 GiB"},
     {"exec(compile('Array(50_000 * MIB)', '<b>\\x1b[2J.py', 'exec'))", "MemoryError"},
     {"%cudaspy", .printed = "(<b>?[2J.py:1) asked for 48.8 GiB"},
+    /* By now the census is rationed, but an error that ends a cell still gets one. */
+    {"late = Array(5000 * MIB)\nfor _ in range(9):\n    try:\n        Array(4000 * MIB)\n    except MemoryError:\n     "
+     "   pass"},
+    {"later = Array(2000 * MIB)\nArray(4000 * MIB)", "MemoryError"},
+    {"%cudaspy", .printed = " later "},
     {"%cudaspy --html 'my page.html'  # to send", .printed = "Wrote my page.html"},
     {"%cudaspy --ful1", .complaint = "--ful1 is not an option"},
     {"%load_ext cudaspy", .printed = "already loaded"},
@@ -107,6 +112,32 @@ TEST(each_notebook_and_restart_has_its_own_report_wherever_cudaspy_is, SIMULATED
     must("'a: tree/bin/cudaspy' kernel --python $PYTHON --name My_GPU --dir 'my logs'");
     RUN_STEPS("my_gpu", two_notebooks);
     ck_assert_uint_eq(count_lines(must("ls 'my logs'")), 3);
+}
+
+static const struct step forked[] = {
+    {"def work():\n    " IMPORT "\n    Array(90_000 * MIB)"},
+    {"import multiprocessing\nworker = "
+     "multiprocessing.get_context('fork').Process(target=work)\nworker.start()\nworker.join()"},
+    {"%cudaspy", .printed = "work (In [1]:3) asked for"},
+    {"%env CUDASPY_LOG_MAX=1M\n" IMPORT "\nArray(80_000 * MIB)", "MemoryError"},
+    {"for _ in range(60_000):\n    Array(MIB)"},
+    {"%cudaspy", .printed = "(In [4]:3) asked for 78.1 GiB"},
+    {"import os\n!{os.environ['CUDASPY_PROGRAM']} events | grep -F '(fold)'", .printed = "short-lived blocks"},
+};
+
+TEST(cells_are_known_after_a_fork_and_a_fold, SIMULATED) {
+    prepare();
+    must("$CUDASPY kernel --python $PYTHON");
+    RUN_STEPS("cudaspy", forked);
+}
+
+/* Without a kernel, which passes on what is written to its descriptors only when it gets round to it. */
+TEST(a_shortage_in_a_cell_points_to_the_magic, SIMULATED) {
+    prepare();
+    assert_contains(shell("$RECORD $PYTHON -c 'import ctypes; ctypes.CDLL(None).cudaspy_cell(0, 1, b\"1.py\"); " IMPORT
+                          "; Array(90_000 * MIB)'")
+                        .err,
+                    "to see why, run %cudaspy in a cell");
 }
 
 static const struct step unrecorded[] = {
