@@ -38,7 +38,10 @@ def compiler() -> list[str]:
 
 def make(*arguments: str) -> str:
     command = ["make", "--silent", "--no-print-directory", *arguments]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    if result.returncode != 0:
+        sys.exit("cudaspy did not compile; the reason is above.")
+    return result.stdout.strip()
 
 
 def require_tools() -> None:

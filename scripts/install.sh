@@ -28,7 +28,7 @@ Description: Optional calls for programs that cudaspy records; there is nothing 
 Version: $VERSION
 Cflags: -I\${prefix}/include
 PC
-    "$build/cudaspy" manual --dir "$root/share/man/man1"
+    "$root/bin/cudaspy" manual --dir "$root/share/man/man1"
     install -D -m 644 -t "$root/share/man/man3" docs/man/cudaspy_mark.3
     ln -sf cudaspy_mark.3 "$root/share/man/man3/cudaspy_granted_size.3"
     install -D -m 644 tools/completion/cudaspy.bash "$root/share/bash-completion/completions/cudaspy"

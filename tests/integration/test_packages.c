@@ -109,7 +109,6 @@ static void clone_source(void) {
         skip("the source is not a git checkout");
     must("git clone -q file://$SOURCE 'a clone'");
     unsetenv("MAKEFLAGS");
-    setenv("CUDA_HOME", must("printf %%s $CUDA_INCLUDE/.."), 1);
 }
 
 #define INSTALL_FROM_GIT PIP "env/bin/python -m pip install git+file://$PWD/a%%20clone"
@@ -125,7 +124,15 @@ TEST(pip_names_what_a_build_lacks, PACKAGED) {
     must("python3 -m venv env && mkdir bin && ln -s /bin/false bin/apt-get && mkdir -p hidden/json-c && "
          "echo '#error' >hidden/json-c/json.h");
     assert_contains(shell("CC=no-cc " INSTALL_FROM_GIT).err, "cannot be built without no-cc");
-    const char *text = shell("PATH=$PWD/bin:$PATH CPPFLAGS=-I$PWD/hidden " INSTALL_FROM_GIT).err;
+    setenv("HEADER", text_format("%s/cuda.h", getenv("CUDA_INCLUDE")), 1);
+    setenv("CUDA_INCLUDE", "", 1);
+    assert_contains(shell(INSTALL_FROM_GIT).err, "No matching distribution found for nvidia-cuda-runtime-cu12");
+    /* With a stand-in for that package, the build gets as far as the next thing that it lacks. */
+    must("mkdir index stand_in && cd stand_in && install -D -t nvidia/cuda_runtime/include $HEADER && "
+         "name=nvidia_cuda_runtime_cu12 && mkdir $name-1.dist-info && cd $_ && touch RECORD && "
+         "printf 'Metadata-Version: 2.1\\nName: %%s\\nVersion: 1\\n' $name >METADATA && "
+         "echo 'Wheel-Version: 1.0' >WHEEL && cd .. && python3 -m zipfile -c ../index/$name-1-py3-none-any.whl *");
+    const char *text = shell("PATH=$PWD/bin:$PATH CPPFLAGS=-I$PWD/hidden " INSTALL_FROM_GIT " --find-links index").err;
     assert_contains(text, "cannot be built without json-c/json.h.");
     assert_contains(text, "apt-get install libjson-c-dev\n");
 }
