@@ -28,7 +28,7 @@ $(PROGRAMS): $(BUILD)/%: %.c | $(SIM)
 
 CHECK_SOURCES := $(wildcard tests/support/*.c tests/unit/*.c tests/integration/*.c tests/gpu/*.c) tests/fuzz/exercise.c
 UNIT_TESTED_SOURCES := $(addprefix interpose/,stack/native.c stack/rule.c system/side_stack.c system/switch_stack.S \
-    record/fold_plan.c record/fold_phases.c)
+    record/fold_plan.c record/fold_survey.c record/fold_phases.c)
 CHECK_FLAGS := -Itests -Itools -Iinterpose
 
 $(call objects,$(CHECK_SOURCES)): $(BUILD)/objects/%.o: %.c

@@ -30,6 +30,8 @@ struct table {
 #define TABLE_PREFETCH(table, type, key) table_prefetch((table), sizeof(type), (key))
 #define TABLE_REMOVE(table, entry) table_remove((table), sizeof *(entry), (entry))
 #define TABLE_CLEAR(table, type) table_clear((table), sizeof(type))
+/* For a pass in steps: slots by number, the former ones last, and then NULL. An empty one has the key 0. */
+#define TABLE_SLOT(table, type, number) ((type *)table_slot_numbered((table), sizeof(type), (number)))
 #define TABLE_EACH(table, type, entry)                                         \
     for (type *entry = table_next((table), sizeof(type), NULL); entry != NULL; \
          entry = table_next((table), sizeof(type), entry))
@@ -73,6 +75,14 @@ static inline uint64_t *table_probe(const struct table *table, size_t entry_byte
 
 static inline struct table table_former(const struct table *table) {
     return (struct table){.slots = table->former_slots, .capacity = table->capacity / 2, .shift = table->shift + 1};
+}
+
+static inline void *table_slot_numbered(const struct table *table, size_t entry_bytes, size_t number) {
+    if (number < table->capacity)
+        return table_slot(table, entry_bytes, number);
+    struct table former = table_former(table);
+    number -= table->capacity;
+    return former.slots && number < former.capacity ? table_slot(&former, entry_bytes, number) : NULL;
 }
 
 static inline bool table_holds(const struct table *table, size_t entry_bytes, const void *entry) {

@@ -178,9 +178,10 @@ enum cudaspy_fallback { CUDASPY_NO_FALLBACK, CUDASPY_WAIT, CUDASPY_SHRINK, CUDAS
     /* Frame numbers, outermost first, after the `shared` outermost frames of the previous stack. */ \
     R(6, STACK, stack, NUMBER(shared) TEXT(frames)) \
     /* What many events have in common. `via` is the runtime call that the driver call was made for. \
-     * `allocator` is the one whose tensor this is, or that made the driver call to meet a request for a tensor. */ \
+     * `allocator` is the one whose tensor this is, or that made the driver call to meet a request for a tensor. \
+     * `context` numbers the context whose end would free the block, or is 0. A number is used again after that. */ \
     R(7, ORIGIN, origin, NUMBER(stack) NUMBER(kind) NUMBER(device) NUMBER(flags) TEXT(call) TEXT(via) \
-      NUMBER(allocator)) \
+      NUMBER(allocator) NUMBER(context)) \
     R(8, DEVICE, device, NUMBER(device) SIZE(total_bytes) NUMBER(resident_threads) NUMBER(integrated) TEXT(uuid) \
       TEXT(bus_id) TEXT(name)) \
     /* `absent_bytes` is the part that a fallback did not put on the device. */ \
@@ -250,7 +251,9 @@ enum cudaspy_fallback { CUDASPY_NO_FALLBACK, CUDASPY_WAIT, CUDASPY_SHRINK, CUDAS
     R(34, ALLOCATOR, allocator, NUMBER(device) NUMBER(id) TEXT(problem)) \
     /* What its library says of the live block at `address`, or with no address, of this thread's last FAILURE. It has \
      * `items` layers of a model or tokens of a cache, and those take `item_bytes` for `item_values` numbers. */ \
-    R(35, LABEL, label, SIZE(address) TEXT(name) NUMBER(items) SIZE(item_bytes) SIZE(item_values))
+    R(35, LABEL, label, SIZE(address) TEXT(name) NUMBER(items) SIZE(item_bytes) SIZE(item_values)) \
+    /* Every live block whose origin has this `context` ends, as by a FREE of this record's origin. */ \
+    R(41, RELEASED, released, NUMBER(origin) NUMBER(context))
 /* clang-format on */
 
 /* Not NUL-terminated. */

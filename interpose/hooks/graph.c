@@ -78,8 +78,8 @@ static struct block allocation_step(struct hook_call *call, const CUDA_MEM_ALLOC
     uint32_t number = node ? node->origin : 0;
     record_unlock();
     pools_expect_graphs(origin.device);
-    return (struct block){cudaspy_block_key(origin.kind, parameters->dptr), parameters->bytesize, NULL,
-                          number ? number : record_origin(&origin),         origin.kind,          origin.device};
+    return (struct block){cudaspy_block_key(origin.kind, parameters->dptr), parameters->bytesize,
+                          number ? number : record_origin(&origin), origin.kind, origin.device};
 }
 
 /* The driver lists nodes in the order of their making, which is an order in which they can run. */

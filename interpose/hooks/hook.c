@@ -2,6 +2,7 @@
 
 #include "census/census.h"
 #include "hooks/families.h"
+#include "record/contexts.h"
 #include "record/devices.h"
 #include "record/snapshot.h"
 
@@ -40,8 +41,9 @@ APART CUresult hook_noted(struct hook_call *call, CUresult result, uint64_t addr
 struct attempt hook_allocating(struct hook_call *call, enum cudaspy_kind kind, uint64_t bytes) {
     hook_start();
     call->origin.kind = (uint8_t)kind;
-    call->context = driver_current_context();
-    call->origin.device = (uint8_t)context_device_of_current(call->context);
+    CUcontext context = driver_current_context();
+    call->origin.device = (uint8_t)context_device_of_current(context);
+    call->origin.context = contexts_number(context);
     record_foresee(&call->origin);
     return (struct attempt){&call->origin, bytes};
 }
@@ -49,7 +51,7 @@ struct attempt hook_allocating(struct hook_call *call, enum cudaspy_kind kind, u
 void hook_allocated(struct hook_call *call, const struct attempt *attempt, uint64_t address) {
     if (!address)
         return;
-    uint64_t time_us = blocks_add(&call->origin, address, attempt->bytes, attempt->absent_bytes, call->context);
+    uint64_t time_us = blocks_add(&call->origin, address, attempt->bytes, attempt->absent_bytes);
     if (cudaspy_kind_on_device(call->origin.kind))
         devices_sample_if_due(call->origin.device, attempt->bytes, time_us);
 }

@@ -23,7 +23,6 @@ struct hook_call {
     /* Set between the two halves of a hook. */
     bool pending;
     union {
-        CUcontext context; /* of an allocation */
         struct {
             uint64_t address;
             struct block block;

@@ -78,7 +78,7 @@ void pool_allocated(struct hook_call *call, const struct attempt *attempt, CUdev
     if (handle && !pools_find(handle))
         learn_pool(&call->origin, handle, address);
     /* Pool memory outlives its context. */
-    uint64_t time_us = blocks_add(&call->origin, address, attempt->bytes, 0, NULL);
+    uint64_t time_us = blocks_add(&call->origin, address, attempt->bytes, 0);
     if (attempt->bytes < REFRESH_ALWAYS_BYTES && time_us < refresh_due_us)
         return;
     refresh_due_us = time_us + REFRESH_INTERVAL_US;

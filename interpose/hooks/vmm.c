@@ -62,8 +62,7 @@ CUresult vmm_create(struct hook_call *call,
     list_handle(
         (struct handle){*out, 1, swap_owns_handle(*out) ? 0 : attempt.absent_bytes, device_bytes, call->origin.device});
     room_count_handle(call->origin.device, (int64_t)device_bytes);
-    devices_sample_if_due(call->origin.device, bytes,
-                          blocks_add(&call->origin, *out, bytes, attempt.absent_bytes, NULL));
+    devices_sample_if_due(call->origin.device, bytes, blocks_add(&call->origin, *out, bytes, attempt.absent_bytes));
     return attempt.result;
 }
 

@@ -1,6 +1,7 @@
 #include "record/blocks.h"
 
 #include "common/units.h"
+#include "record/contexts.h"
 #include "record/log.h"
 #include "record/ranges.h"
 #include "system/hot.h"
@@ -9,10 +10,22 @@ struct level {
     uint64_t live_bytes, peak_bytes;
 };
 
+/* The present holder of a context's number. The blocks of earlier ones have ended, but stay in the table until they
+ * are met, or swept out by later allocations. */
+struct owner {
+    uint64_t life, device_bytes;
+    unsigned device;
+};
+
+enum { SWEPT_SLOTS_FOR_EACH_BLOCK = 8 };
+
+static _Alignas(64) struct owner owners[CONTEXT_NUMBERS];
+
 static HOT_WRITTEN _Alignas(64) struct {
     struct table live;
     uint64_t revision;
     bool freed_since_allocation;
+    uint32_t slots_to_sweep;
     struct level levels[CUDASPY_NO_DEVICE + 1][2]; /* device memory, tensors */
 } state;
 
@@ -47,6 +60,7 @@ static struct level *level_of(const struct block *block) {
 static inline void foresee(void) {
     hot_claim(&state.live);
     hot_claim(&state.levels);
+    hot_claim(owners);
     log_foresee();
 }
 
@@ -55,13 +69,16 @@ static APART void log_peak(struct level *level, unsigned device, bool of_tensors
     log_write(&(struct cudaspy_record){CUDASPY_PEAK, .peak = {device, of_tensors, level->peak_bytes}});
 }
 
+static inline void lower(struct level *level, unsigned device, bool of_tensors, uint64_t bytes) {
+    if (UNLIKELY(level->live_bytes > level->peak_bytes))
+        log_peak(level, device, of_tensors);
+    level->live_bytes = excess(level->live_bytes, bytes);
+}
+
 static inline void log_end(const struct origin *caller, const struct block *block) {
     struct level *level = level_of(block);
-    if (level) {
-        if (UNLIKELY(level->live_bytes > level->peak_bytes))
-            log_peak(level, block->device, block->kind == CUDASPY_KIND_TENSOR);
-        level->live_bytes = excess(level->live_bytes, block->bytes);
-    }
+    if (level)
+        lower(level, block->device, block->kind == CUDASPY_KIND_TENSOR, block->bytes);
     struct origin origin = {caller->call, caller->via, NULL, block->kind, block->device, caller->flags};
     uint32_t number = record_stackless(&origin);
     if (number)
@@ -71,10 +88,30 @@ static inline void log_end(const struct origin *caller, const struct block *bloc
     state.freed_since_allocation = true;
 }
 
+static inline bool is_live(const struct block *block) {
+    return block->life == owners[block->context].life;
+}
+
+static inline struct block *find_live(uint64_t key) {
+    struct block *block = TABLE_FIND(&state.live, struct block, key);
+    return block && is_live(block) ? block : NULL;
+}
+
 static inline void end(const struct origin *caller, struct block *block) {
     log_end(caller, block);
+    if (cudaspy_kind_on_device(block->kind))
+        owners[block->context].device_bytes -= block->bytes;
     state.revision += block->kind != CUDASPY_KIND_TENSOR;
     TABLE_REMOVE(&state.live, block);
+}
+
+/* From the last slot down, so that an entry which moves into a hole has been seen already. */
+static APART void sweep_some(void) {
+    for (unsigned count = 0; count < SWEPT_SLOTS_FOR_EACH_BLOCK && state.slots_to_sweep > 0; count++) {
+        struct block *block = TABLE_SLOT(&state.live, struct block, --state.slots_to_sweep);
+        if (block && block->key && !is_live(block))
+            TABLE_REMOVE(&state.live, block);
+    }
 }
 
 /* The address has been given out again, so its block ended without our seeing it. */
@@ -101,21 +138,29 @@ static inline uint64_t log_begin(const struct block *block, enum cudaspy_record_
 }
 
 static inline uint64_t begin(const struct block *block, enum cudaspy_record_type type, uint64_t absent_bytes) {
+    if (UNLIKELY(state.slots_to_sweep))
+        sweep_some();
     struct block *entry = block->origin ? TABLE_INSERT(&state.live, struct block, block->key) : NULL;
-    if (entry && entry->origin)
+    if (entry && entry->origin && is_live(entry))
         entry = replace(entry);
     if (!entry) {
         log_lose();
         return 0;
     }
+    struct owner *owner = &owners[block->context];
     *entry = *block;
+    entry->life = owner->life;
+    if (cudaspy_kind_on_device(block->kind)) {
+        owner->device_bytes += block->bytes;
+        owner->device = block->device;
+    }
     state.revision += block->kind != CUDASPY_KIND_TENSOR;
     return log_begin(block, type, absent_bytes);
 }
 
 static struct block tensor_block(const struct origin *origin, uint64_t address, uint64_t bytes, uint32_t number) {
-    return (struct block){
-        cudaspy_block_key(CUDASPY_KIND_TENSOR, address), bytes, NULL, number, CUDASPY_KIND_TENSOR, origin->device};
+    return (struct block){cudaspy_block_key(CUDASPY_KIND_TENSOR, address), bytes, number, CUDASPY_KIND_TENSOR,
+                          origin->device};
 }
 
 void blocks_add_tensor(const struct origin *origin, uint64_t address, uint64_t bytes) {
@@ -136,12 +181,11 @@ void blocks_remove_tensor(const struct origin *origin, uint64_t address, uint64_
     record_unlock();
 }
 
-HOT uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t bytes, uint64_t absent_bytes,
-                        const void *context) {
+HOT uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t bytes, uint64_t absent_bytes) {
     uint64_t key = cudaspy_block_key(origin->kind, address);
     foresee();
     TABLE_PREFETCH(&state.live, struct block, key);
-    struct block block = {key, bytes, context, record_lock_for(origin), origin->kind, origin->device};
+    struct block block = {key, bytes, record_lock_for(origin), origin->kind, origin->device, origin->context};
     uint64_t time_us = begin(&block, CUDASPY_ALLOC, absent_bytes);
     record_unlock();
     return time_us;
@@ -160,7 +204,7 @@ HOT bool blocks_remove(const struct origin *origin, uint64_t address, struct blo
     foresee();
     TABLE_PREFETCH(&state.live, struct block, key);
     record_lock();
-    struct block *block = TABLE_FIND(&state.live, struct block, key);
+    struct block *block = find_live(key);
     if (block && removed)
         *removed = *block;
     if (block)
@@ -171,7 +215,7 @@ HOT bool blocks_remove(const struct origin *origin, uint64_t address, struct blo
 
 bool blocks_find(enum cudaspy_kind kind, uint64_t address, struct block *found) {
     record_lock();
-    const struct block *block = TABLE_FIND(&state.live, struct block, cudaspy_block_key(kind, address));
+    const struct block *block = find_live(cudaspy_block_key(kind, address));
     if (block)
         *found = *block;
     record_unlock();
@@ -184,14 +228,29 @@ COLD void blocks_restore(const struct block *removed) {
     record_unlock();
 }
 
+static void release(const struct origin *caller, uint16_t context) {
+    struct owner *owner = &owners[context];
+    if (owner->device_bytes)
+        lower(&state.levels[owner->device][false], owner->device, false, owner->device_bytes);
+    *owner = (struct owner){.life = owner->life + 1};
+    contexts_free_number(context);
+    struct origin origin = {caller->call, caller->via, .device = caller->device, .flags = CUDASPY_IMPLIED};
+    uint32_t number = record_stackless(&origin);
+    if (number)
+        log_write(&(struct cudaspy_record){CUDASPY_RELEASED, .released = {number, context}});
+    else
+        log_lose();
+    state.freed_since_allocation = true;
+    state.revision++;
+    if (!state.slots_to_sweep)
+        state.slots_to_sweep = (uint32_t)(state.live.capacity + state.live.capacity / 2);
+}
+
 void blocks_remove_context(const struct origin *origin, const void *context) {
-    struct origin implied = *origin;
-    implied.flags = CUDASPY_IMPLIED;
     record_lock();
-    /* A removal moves a later entry into the same slot. */
-    TABLE_EACH (&state.live, struct block, block)
-        while (context && block->key && block->context == context)
-            end(&implied, block);
+    uint16_t number = contexts_find(context);
+    if (number)
+        release(origin, number);
     record_unlock();
 }
 
@@ -230,5 +289,6 @@ uint64_t blocks_revision(void) {
 }
 
 void blocks_forget(void) {
+    memset(owners, 0, sizeof owners);
     memset(&state, 0, sizeof state);
 }

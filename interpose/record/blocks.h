@@ -7,14 +7,14 @@
 
 struct block {
     uint64_t key, bytes;
-    const void *context; /* whose destruction frees it; NULL if it outlives them all */
     uint32_t origin;
     uint8_t kind, device;
+    uint16_t context; /* whose end frees it; 0 if it outlives them all */
+    uint64_t life;    /* which of the contexts that have had that number */
 };
 
 /* After the driver call. Returns the time of the event. */
-uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t bytes, uint64_t absent_bytes,
-                    const void *context);
+uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t bytes, uint64_t absent_bytes);
 
 /* The same for an origin that was numbered earlier. */
 void blocks_add_numbered(const struct block *block);
@@ -33,6 +33,7 @@ bool blocks_find(enum cudaspy_kind kind, uint64_t address, struct block *found);
 /* The driver refused the free. */
 void blocks_restore(const struct block *removed);
 
+/* Takes the same time however many blocks the context has. */
 void blocks_remove_context(const struct origin *origin, const void *context);
 
 /* A kernel was launched: the next allocation starts a new cycle. Lock-free, except twice after a failure, and

@@ -63,7 +63,7 @@ static void enter(struct work *work, enum stage stage) {
 }
 
 static int survey(struct work *work, uint64_t until_offset) {
-    fold_plan_survey(&work->plan, &work->input, until_offset);
+    fold_survey_continue(&work->plan.survey, &work->input, until_offset);
     if (stream_offset(&work->input) < state.cut_offset)
         return 0;
     enter(work, PLANNING);
@@ -73,7 +73,7 @@ static int survey(struct work *work, uint64_t until_offset) {
 static int plan(struct work *work, struct log_file *file, uint64_t until_offset) {
     if (!fold_plan_continue(&work->plan, &work->input, until_offset))
         return ENOMEM;
-    if (stream_offset(&work->input) < state.cut_offset)
+    if (!fold_plan_is_made(&work->plan, &work->input))
         return 0;
     enter(work, COPYING_KEPT);
     fold_copy_start(&work->copy, &work->plan, &work->successor);

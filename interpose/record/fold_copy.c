@@ -25,7 +25,7 @@ static void emit_totals(struct fold_copy *copy, uint64_t number) {
 
 static inline void count_dropped(struct fold_copy *copy, const struct cudaspy_record *record) {
     struct cudaspy_work *work = &copy->dropped_work;
-    work->flags |= record->type == CUDASPY_FREE ? CUDASPY_WORK_FREED : 0;
+    work->flags |= record->type == CUDASPY_FREE || record->type == CUDASPY_RELEASED ? CUDASPY_WORK_FREED : 0;
     work->dropped_allocations += record->type == CUDASPY_ALLOC;
     if (record->type == CUDASPY_WORK) {
         work->flags |= record->work.flags;

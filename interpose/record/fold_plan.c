@@ -1,13 +1,12 @@
 #include "record/fold_plan.h"
 
-#include <cuda.h>
-
 #include "common/hash.h"
 #include "common/units.h"
 #include "system/hot.h"
 
 enum { FAILURES_KEPT_EACH_END = 64, SPARING_FAILURES_KEPT_EACH_END = 2, GRID_STEPS = 16 };
 enum { SUCCESSES_KEPT_AFTER_FAILURE = 16, WORK_KEPT_AFTER_FAILURE = 2 };
+enum { SWEPT_SLOTS_MOST = 1024 };
 enum { PHASES_MAX = 4000, LOG_BYTES_FOR_EACH_PHASE = 1024 };
 /* Beside those of cudaspy_block_key. */
 enum { LABEL_KEY_SPACE = 0, CONTEXT_KEY_SPACE = 6, MAPPING_KEY_SPACE = 7 };
@@ -15,8 +14,9 @@ enum { LABEL_KEY_SPACE = 0, CONTEXT_KEY_SPACE = 6, MAPPING_KEY_SPACE = 7 };
 /* A record whose fate depends on a later one: the start of a pair, or the latest of some reading. */
 struct pending {
     uint64_t key, ordinal, bytes;
-    uint32_t origin; /* 0 if no total is owed for it */
-    uint32_t epoch;  /* PINNED to keep it regardless */
+    uint32_t origin : 31; /* 0 unless it starts a block */
+    bool is_owed_total : 1;
+    uint32_t epoch; /* PINNED to keep it regardless */
 };
 
 #define PINNED UINT32_MAX
@@ -41,46 +41,6 @@ static void *checked(struct fold_plan *plan, void *entry) {
 
 static void drop(struct fold_plan *plan, uint64_t ordinal) {
     plan->dropped[ordinal / 8] |= (uint8_t)(1U << ordinal % 8);
-}
-
-static uint64_t *peak_ordinal(struct fold_survey *survey, const struct cudaspy_peak *peak) {
-    return &survey->peak_ordinals[peak->device & CUDASPY_NO_DEVICE][peak->of_tensors & 1];
-}
-
-/* Nothing in the survey depends on a delta, so blocks are passed by their lengths alone. */
-static void skip_blocks(struct fold_survey *survey, struct stream *stream) {
-    const uint8_t *at = stream->cursor;
-    uint64_t count = 0;
-    for (; stream->limit - at > 0x80 && at[0] < 0x80 && (at[1] == CUDASPY_ALLOC || at[1] == CUDASPY_FREE); count++)
-        at += at[0] + 1;
-    stream->cursor = at;
-    survey->records += count;
-}
-
-static void survey_record(struct fold_survey *survey, const struct cudaspy_record *record) {
-    uint64_t ordinal = survey->records++;
-    if (record->type == CUDASPY_PEAK) {
-        *peak_ordinal(survey, &record->peak) = ordinal;
-    } else if (record->type == CUDASPY_MARK) {
-        survey->last_mark_ordinal = ordinal;
-    } else if (record->type == CUDASPY_FAILURE && !record->failure.folded) {
-        survey->failures++;
-        if (record->failure.result == CUDA_ERROR_OUT_OF_MEMORY)
-            survey->last_shortage_ordinal = ordinal;
-    } else if (record->type == CUDASPY_CENSUS) {
-        survey->census_ordinal = ordinal;
-        survey->census_shortage_ordinal = survey->last_shortage_ordinal;
-    } else if (record->type == CUDASPY_FOLD) {
-        survey->step_us = record->fold.step_us;
-    }
-}
-
-void fold_plan_survey(struct fold_plan *plan, struct stream *stream, uint64_t until_offset) {
-    struct cudaspy_record record = {0};
-    while (stream_offset(stream) < until_offset && stream_next(stream, &record)) {
-        survey_record(&plan->survey, &record);
-        skip_blocks(&plan->survey, stream);
-    }
 }
 
 bool fold_plan_start(struct fold_plan *plan, uint64_t cut_offset, uint64_t cut_us, bool sparing) {
@@ -152,7 +112,7 @@ static uint64_t open_pair(struct fold_plan *plan, struct pending start) {
     uint64_t replaced_bytes = entry->bytes;
     if (UNLIKELY(entry->ordinal) && entry->epoch == plan->epoch) {
         drop(plan, entry->ordinal);
-        if (entry->origin)
+        if (entry->is_owed_total)
             add_total(plan,
                       (struct cudaspy_folded){entry->origin, cudaspy_size_class(entry->bytes), 1, 1, entry->bytes});
     } else if (UNLIKELY(entry->ordinal)) {
@@ -162,22 +122,20 @@ static uint64_t open_pair(struct fold_plan *plan, struct pending start) {
     return replaced_bytes;
 }
 
-/* Drops both ends unless a kept moment lies between them. Returns the start, with its origin only if dropped. */
-static struct pending close_pair(struct fold_plan *plan, uint64_t key) {
-    struct pending *entry = TABLE_FIND(&plan->pairs, struct pending, key);
-    if (!entry) {
-        drop(plan, plan->ordinal);
-        return (struct pending){0};
-    }
-    struct pending start = *entry;
+/* Drops the start unless a kept moment has passed since. Returns whether it did. */
+static bool end_pair(struct fold_plan *plan, struct pending *entry) {
+    bool is_dropped = entry->epoch == plan->epoch;
+    if (is_dropped)
+        drop(plan, entry->ordinal);
     TABLE_REMOVE(&plan->pairs, entry);
-    if (start.epoch == plan->epoch) {
-        drop(plan, start.ordinal);
+    return is_dropped;
+}
+
+/* Drops both ends or neither. */
+static void close_pair(struct fold_plan *plan, uint64_t key) {
+    struct pending *entry = TABLE_FIND(&plan->pairs, struct pending, key);
+    if (!entry || end_pair(plan, entry))
         drop(plan, plan->ordinal);
-    } else {
-        start.origin = 0;
-    }
-    return start;
 }
 
 static void plan_start(struct fold_plan *plan, const struct cudaspy_record *record, struct cudaspy_alloc alloc) {
@@ -187,7 +145,8 @@ static void plan_start(struct fold_plan *plan, const struct cudaspy_record *reco
     struct pending start = {.key = cudaspy_block_key(origin->kind, alloc.address),
                             .ordinal = plan->ordinal,
                             .bytes = alloc.bytes,
-                            .origin = record->type == CUDASPY_ALLOC ? (uint32_t)alloc.origin : 0,
+                            .origin = alloc.origin & INT32_MAX,
+                            .is_owed_total = record->type == CUDASPY_ALLOC,
                             .epoch = epoch_of_success(plan, record)};
     fold_phases_change(&plan->phases, origin->kind, alloc.bytes - open_pair(plan, start));
 }
@@ -202,17 +161,48 @@ static APART void end_label(struct fold_plan *plan, uint64_t address, bool is_dr
     TABLE_REMOVE(&plan->pairs, label);
 }
 
+/* Returns whether the block is dropped. */
+static bool end_block(struct fold_plan *plan, struct pending *entry, uint8_t kind, bool is_implied) {
+    struct pending start = *entry;
+    bool is_dropped = end_pair(plan, entry);
+    fold_phases_change(&plan->phases, kind, -start.bytes);
+    if (UNLIKELY(plan->has_labels))
+        end_label(plan, cudaspy_key_address(start.key), is_dropped && start.is_owed_total);
+    if (is_dropped && start.is_owed_total)
+        add_total(plan,
+                  (struct cudaspy_folded){start.origin, cudaspy_size_class(start.bytes), 1, is_implied, start.bytes});
+    return is_dropped;
+}
+
 static void plan_end(struct fold_plan *plan, const struct cudaspy_free *free) {
     const struct fold_origin *origin = origin_numbered(plan, free->origin);
     if (!origin)
         return;
-    struct pending start = close_pair(plan, cudaspy_block_key(origin->kind, free->address));
-    fold_phases_change(&plan->phases, origin->kind, -start.bytes);
-    if (UNLIKELY(plan->has_labels))
-        end_label(plan, free->address, start.origin != 0);
-    if (start.origin)
-        add_total(plan, (struct cudaspy_folded){start.origin, cudaspy_size_class(start.bytes), 1,
-                                                (origin->flags & CUDASPY_IMPLIED) != 0, start.bytes});
+    struct pending *entry = TABLE_FIND(&plan->pairs, struct pending, cudaspy_block_key(origin->kind, free->address));
+    if (!entry || end_block(plan, entry, origin->kind, origin->flags & CUDASPY_IMPLIED))
+        drop(plan, plan->ordinal);
+}
+
+/* A removal moves other entries, so the sweep ends only after a whole lap without one. */
+static APART void sweep_some(struct fold_plan *plan) {
+    struct fold_sweep *sweep = &plan->sweep;
+    for (unsigned count = 0; count < SWEPT_SLOTS_MOST && sweep->context; count++) {
+        struct pending *entry = TABLE_SLOT(&plan->pairs, struct pending, sweep->next_slot);
+        const struct fold_origin *origin = entry && entry->key ? origin_numbered(plan, entry->origin) : NULL;
+        if (origin && origin->context == sweep->context) {
+            sweep->ends_kept_block |= !end_block(plan, entry, origin->kind, true);
+            sweep->found_in_this_lap = true;
+        } else if (entry) {
+            sweep->next_slot++;
+        } else if (sweep->found_in_this_lap) {
+            sweep->next_slot = 0;
+            sweep->found_in_this_lap = false;
+        } else {
+            if (!sweep->ends_kept_block)
+                drop(plan, sweep->ordinal);
+            sweep->context = 0;
+        }
+    }
 }
 
 static uint64_t reading_key(uint64_t type, uint64_t first, uint64_t second) {
@@ -355,6 +345,7 @@ static void add_origin(struct fold_plan *plan, const struct cudaspy_origin *fiel
     origin->kind = fields->kind < CUDASPY_KIND_COUNT ? (uint8_t)fields->kind : CUDASPY_KIND_NONE;
     origin->device = fields->device & CUDASPY_NO_DEVICE;
     origin->flags = (uint8_t)fields->flags;
+    origin->context = (uint16_t)fields->context;
 }
 
 /* Returns false to drop the record now; a later one may still drop it. There is no default, so that the compiler asks
@@ -379,6 +370,9 @@ static APART bool plan_record(struct fold_plan *plan, const struct cudaspy_recor
     case CUDASPY_UNFREE:
         plan_start(plan, record,
                    (struct cudaspy_alloc){record->unfree.origin, record->unfree.address, record->unfree.bytes});
+        break;
+    case CUDASPY_RELEASED:
+        plan->sweep = (struct fold_sweep){record->released.context, plan->ordinal};
         break;
     case CUDASPY_CALL:
         plan_call(plan, record, device_of(plan, record->call.origin));
@@ -428,7 +422,7 @@ static APART bool plan_record(struct fold_plan *plan, const struct cudaspy_recor
     case CUDASPY_WORK:
         return keeps_work(plan, record);
     case CUDASPY_PEAK:
-        return keeps_moment(plan, *peak_ordinal(&plan->survey, &record->peak));
+        return keeps_moment(plan, *fold_survey_peak(&plan->survey, &record->peak));
     case CUDASPY_MARK:
         plan->out_of_memory |= !fold_phases_mark(&plan->phases, record->mark.name);
         return plan->ordinal == plan->survey.last_mark_ordinal;
@@ -446,7 +440,9 @@ static APART bool plan_record(struct fold_plan *plan, const struct cudaspy_recor
 
 __attribute__((flatten)) bool fold_plan_continue(struct fold_plan *plan, struct stream *stream, uint64_t until_offset) {
     struct cudaspy_record record = {0};
-    for (; stream_offset(stream) < until_offset && stream_next(stream, &record); plan->ordinal++) {
+    sweep_some(plan);
+    for (; !plan->sweep.context && stream_offset(stream) < until_offset && stream_next(stream, &record);
+         plan->ordinal++) {
         if (UNLIKELY(record.time_us >= plan->next_step_us)) {
             plan->next_step_us = (record.time_us / plan->step_us + 1) * plan->step_us;
             plan->epoch++;
@@ -458,7 +454,7 @@ __attribute__((flatten)) bool fold_plan_continue(struct fold_plan *plan, struct 
         else if (!plan_record(plan, &record))
             drop(plan, plan->ordinal);
     }
-    if (stream_offset(stream) == stream->end_offset)
+    if (fold_plan_is_made(plan, stream))
         plan->out_of_memory |= !fold_phases_finish(&plan->phases);
     return !plan->out_of_memory;
 }

@@ -5,30 +5,33 @@
  * between two becomes part of a total. What is left is an ordinary log whose live set is exact at those moments and
  * never too large in between.
  *
- * A plan starts zeroed. The part is read twice, by fold_plan_survey and then fold_plan_continue, each call going on to
- * about `until_offset`. */
+ * A plan starts zeroed. The part is read twice, by fold_survey_continue and then fold_plan_continue, each call going on
+ * to about `until_offset`. */
 #ifndef RECORD_FOLD_PLAN_H
 #define RECORD_FOLD_PLAN_H
 
 #include "common/stream.h"
 #include "record/fold_phases.h"
+#include "record/fold_survey.h"
 
 struct fold_origin {
     uint64_t number;
     uint64_t size_classes;         /* a bit for each class that has a total */
     uint64_t first_merged_ordinal; /* the failure that stands for those which are dropped */
     uint8_t kind, device, flags;
+    uint16_t context;
 };
 
 struct fold_total {
     uint64_t key, blocks, implied_frees, bytes;
 };
 
-/* What the first reading finds. An ordinal is a record's place in the log; 0 is PROCESS, so here it means none. */
-struct fold_survey {
-    uint64_t records, failures, step_us;
-    uint64_t peak_ordinals[CUDASPY_NO_DEVICE + 1][2];
-    uint64_t last_mark_ordinal, last_shortage_ordinal, census_ordinal, census_shortage_ordinal;
+/* A pass over the open pairs for a RELEASED record, which may take many calls. */
+struct fold_sweep {
+    uint64_t context; /* 0 if there is none */
+    uint64_t ordinal;
+    size_t next_slot;
+    bool found_in_this_lap, ends_kept_block;
 };
 
 struct fold_plan {
@@ -41,6 +44,7 @@ struct fold_plan {
 
     /* The state of the reading. */
     struct fold_survey survey;
+    struct fold_sweep sweep;
     struct table pairs, latest, threads;
     uint64_t ordinal, failures_seen, failures_kept, next_step_us;
     uint32_t epoch; /* how many kept moments have passed */
@@ -52,11 +56,13 @@ struct fold_plan {
     size_t released_parts;
 };
 
-void fold_plan_survey(struct fold_plan *plan, struct stream *stream, uint64_t until_offset);
-
 /* A `sparing` plan keeps fewer moments. These two return false without memory. */
 bool fold_plan_start(struct fold_plan *plan, uint64_t cut_offset, uint64_t cut_us, bool sparing);
 bool fold_plan_continue(struct fold_plan *plan, struct stream *stream, uint64_t until_offset);
+
+static inline bool fold_plan_is_made(const struct fold_plan *plan, const struct stream *stream) {
+    return stream_offset(stream) >= stream->end_offset && !plan->sweep.context;
+}
 
 static inline bool fold_plan_drops(const struct fold_plan *plan, uint64_t ordinal) {
     return plan->dropped[ordinal / 8] >> ordinal % 8 & 1;

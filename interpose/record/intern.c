@@ -132,8 +132,8 @@ static uint32_t intern_stack(const struct stack *stack) {
 
 uint32_t intern_origin(const struct origin *origin, const struct stack *stack) {
     struct cudaspy_origin fields = {
-        stack ? intern_stack(stack) : 0, origin->kind,         origin->device,   origin->flags,
-        text_of(origin->call),           text_of(origin->via), origin->allocator};
+        stack ? intern_stack(stack) : 0, origin->kind,         origin->device,    origin->flags,
+        text_of(origin->call),           text_of(origin->via), origin->allocator, origin->context};
     return define(&state.origins, origin_hash(origin, fields.stack), true,
                   &(struct cudaspy_record){CUDASPY_ORIGIN, .origin = fields});
 }

@@ -7,6 +7,7 @@
 #include "common/codec.h"
 #include "record/blocks.h"
 #include "record/cells.h"
+#include "record/contexts.h"
 #include "record/devices.h"
 #include "record/identity.h"
 #include "record/intern.h"
@@ -61,6 +62,7 @@ static void after_fork_in_child(void) {
     relay_forget();
     log_forget();
     blocks_forget();
+    contexts_forget();
     devices_forget();
     recent = (struct table){0};
     last_stackless.hash = 0;

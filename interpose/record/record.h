@@ -18,6 +18,7 @@ struct origin {
     const char *call, *via;
     const void *base; /* the hook's frame, for a stack; NULL for none */
     uint8_t kind, device, flags, allocator;
+    uint16_t context;    /* see record/contexts.h */
     uint64_t stack_hash; /* once record_foresee has taken it */
 };
 
@@ -26,7 +27,8 @@ static inline uint64_t origin_hash(const struct origin *origin, uint64_t stack) 
     uint32_t small = origin->kind | (uint32_t)origin->device << 8 | (uint32_t)origin->flags << 16 |
                      (uint32_t)origin->allocator << 24;
     uint64_t names = (uintptr_t)origin->call * 0x4b33a62ed433d4a3U + (uintptr_t)origin->via * 0x8bb84b93962eacc9U;
-    return (stack * 0xe7037ed1a0b428dbU + small * 0x2d358dccaa6c78a5U + names) | 1;
+    uint64_t numbers = (small | (uint64_t)origin->context << 32) * 0x2d358dccaa6c78a5U;
+    return (stack * 0xe7037ed1a0b428dbU + numbers + names) | 1;
 }
 
 extern atomic_bool record_is_started;

@@ -38,9 +38,24 @@ SITE void counts_freed_bytes(void) {
     printf("%" PRIu64 "\n", counted("cancelled_write_bytes:"));
 }
 
+/* Two contexts each gain that many blocks in a round, and end by turns. */
+SITE void ends_contexts(void) {
+    uint64_t count = argument(0, 0), pairs = argument(1, 0);
+    for (int round = 0; round < 4; round++) {
+        for (int device = 0; device < 2; device++) {
+            use_device(device);
+            for (uint64_t index = 0; index < count; index++)
+                TAKE(512 << device);
+            churn(pairs);
+        }
+        MUST(cuDevicePrimaryCtxReset(round % 2));
+    }
+}
+
 SITE void copies_the_servers_files(void) {
     use_device(0);
     EXPECT(system("cp -r server seen") == 0);
 }
 
-MAIN(MODE(killed_after), MODE(counts_writes), MODE(counts_freed_bytes), MODE(copies_the_servers_files))
+MAIN(MODE(killed_after), MODE(counts_writes), MODE(counts_freed_bytes), MODE(ends_contexts),
+     MODE(copies_the_servers_files))

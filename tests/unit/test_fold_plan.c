@@ -25,7 +25,7 @@ static void make_plan(struct fold_plan *plan) {
     fflush(written.file);
     uint64_t bytes = (uint64_t)ftell(written.file);
     stream_start(&stream, fileno(written.file), 0, bytes);
-    fold_plan_survey(plan, &stream, bytes);
+    fold_survey_continue(&plan->survey, &stream, bytes);
     ck_assert(fold_plan_start(plan, bytes, 0, false));
     stream_start(&stream, fileno(written.file), 0, bytes);
     ck_assert(fold_plan_continue(plan, &stream, bytes));

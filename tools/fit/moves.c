@@ -34,6 +34,24 @@ static bool read_request(struct reader *reader, uint32_t origin, uint64_t bytes,
     return true;
 }
 
+static struct move end_block(struct reader *reader, struct live_block *block, uint64_t time_us) {
+    struct move move = block->move;
+    move.kind = MOVE_FREE;
+    move.time_us = time_us;
+    TABLE_REMOVE(&reader->live, block);
+    return move;
+}
+
+static void end_context(struct reader *reader, const struct cudaspy_record *record,
+                        void (*visit)(const struct move *, void *), void *data) {
+    const struct origin *origins = reader->process->origins.items;
+    TABLE_EACH (&reader->live, struct live_block, block)
+        while (block->key && origins[block->move.origin].context == record->released.context) {
+            struct move move = end_block(reader, block, record->time_us);
+            visit(&move, data);
+        }
+}
+
 static bool read_block(struct reader *reader, const struct change *change, struct move *move) {
     move->block_key = change->key;
     if (change->type != CUDASPY_FREE) {
@@ -46,10 +64,7 @@ static bool read_block(struct reader *reader, const struct change *change, struc
     struct live_block *block = TABLE_FIND(&reader->live, struct live_block, change->key);
     if (!block)
         return false;
-    *move = block->move;
-    move->kind = MOVE_FREE;
-    move->time_us = change->time_us;
-    TABLE_REMOVE(&reader->live, block);
+    *move = end_block(reader, block, change->time_us);
     return true;
 }
 
@@ -65,6 +80,8 @@ void moves_visit(const struct process *process, const struct failure *refusal,
             bool is_move = change->type == CUDASPY_WORK && record->work.flags & CUDASPY_WORK_LAUNCHED;
             if (change_is_block(change)) {
                 is_move = read_block(&reader, change, &move);
+            } else if (change->type == CUDASPY_RELEASED) {
+                end_context(&reader, record, visit, data);
             } else if (refusal && refusal->ordinal == ordinal) {
                 move.kind = MOVE_REFUSAL;
                 is_move = read_request(&reader, refusal->origin, refusal->bytes, &move);

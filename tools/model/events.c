@@ -8,6 +8,7 @@ const char *const event_kind_names[] = {"alloc", "free", "failure", "reading", "
 struct live {
     uint64_t key, bytes;
     const struct site *site;
+    const struct origin *origin;
 };
 
 static void take_origin(struct event *event, const struct process *process, uint64_t number) {
@@ -26,7 +27,8 @@ static void describe_block(struct event *event, const struct process *process, c
     struct live *block = TABLE_PUT(blocks, struct live, cudaspy_block_key(event->block_kind, event->address));
     event->kind = record->type == CUDASPY_FREE ? EVENT_FREE : EVENT_ALLOC;
     if (event->kind == EVENT_ALLOC)
-        *block = (struct live){block->key, record->alloc.bytes, event->site};
+        *block =
+            (struct live){block->key, record->alloc.bytes, event->site, &process->origins.items[record->alloc.origin]};
     event->bytes = block->bytes;
     event->site = block->site;
     if (event->kind == EVENT_FREE)
@@ -144,6 +146,23 @@ static bool describe(struct event *event, const struct process *process, const s
     }
 }
 
+/* A free for each of its blocks. */
+static void end_context(struct event event, const struct process *process, const struct cudaspy_released *released,
+                        struct table *blocks, void (*visit)(const struct event *, void *), void *data) {
+    take_origin(&event, process, released->origin);
+    event.kind = EVENT_FREE;
+    TABLE_EACH (blocks, struct live, block)
+        while (block->key && block->origin->context == released->context) {
+            event.device = block->origin->device;
+            event.block_kind = block->origin->kind;
+            event.address = cudaspy_key_address(block->key);
+            event.bytes = block->bytes;
+            event.site = block->site;
+            visit(&event, data);
+            TABLE_REMOVE(blocks, block);
+        }
+}
+
 void events_visit(const struct process *process, void (*visit)(const struct event *, void *), void *data) {
     static struct stream stream;
     struct table blocks = {0};
@@ -151,6 +170,8 @@ void events_visit(const struct process *process, void (*visit)(const struct even
     log_rewind(process->log, &stream);
     for (uint64_t ordinal = 0; ordinal < process->record_count && stream_next(&stream, &record); ordinal++) {
         struct event event = {EVENT_CALL, record.time_us, record.thread, CUDASPY_NO_DEVICE};
+        if (record.type == CUDASPY_RELEASED)
+            end_context(event, process, &record.released, &blocks, visit, data);
         if (record.type == CUDASPY_ALLOC || record.type == CUDASPY_UNFREE || record.type == CUDASPY_FREE)
             describe_block(&event, process, &record, &blocks);
         else if (!describe(&event, process, &record))

@@ -226,11 +226,24 @@ static __attribute__((noinline)) void take_stills(struct replay *replay, uint64_
         *still = take_moment(replay, still->device->number, NULL, true);
 }
 
+static void end_context(struct replay *replay, const struct change *change, uint64_t context) {
+    const struct origin *origins = replay->process->origins.items;
+    /* A removal moves a later entry into the same slot. */
+    TABLE_EACH (&replay->live, struct block, block)
+        while (block->key && origins[block->origin].context == context) {
+            end_block(replay, block, change, true);
+            if (replay->history)
+                take_stills(replay, change->time_us);
+        }
+}
+
 static __attribute__((noinline)) void play_change(struct replay *replay, const struct change *change,
                                                   const struct cudaspy_record *record) {
     replay->time_us = change->time_us;
     if (change_is_block(change))
         start_block(replay, change, min_of(record->alloc.absent_bytes, change->bytes));
+    else if (change->type == CUDASPY_RELEASED)
+        end_context(replay, change, record->released.context);
     else
         play_record(replay, record);
 }

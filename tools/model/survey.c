@@ -93,7 +93,8 @@ static bool add_origin(struct survey *survey, const struct cudaspy_origin *origi
               (struct origin){(unsigned)origin->stack, 0, (uint8_t)origin->kind, (uint8_t)origin->device,
                               (uint8_t)origin->flags, (uint8_t)memory_of(origin->kind),
                               origin->via.length ? shared_name(survey, origin->via) : call,
-                              is_driver_call ? call : NULL, .allocator = (uint8_t)allocator_of(origin)});
+                              is_driver_call ? call : NULL, .allocator = (uint8_t)allocator_of(origin),
+                              .context = origin->context});
     return true;
 }
 
@@ -256,6 +257,8 @@ static inline bool survey_event(struct survey *survey, const struct cudaspy_reco
     case CUDASPY_CALL:
         survey_call(survey, record);
         return true;
+    case CUDASPY_RELEASED:
+        return record->released.context != 0;
     default:
         return record->type != CUDASPY_FOLDED || record->folded.size_class < SIZE_CLASSES;
     }
@@ -265,6 +268,7 @@ static inline bool survey_record(struct survey *survey, const struct cudaspy_rec
     switch (record->type) {
     case CUDASPY_ALLOC:
     case CUDASPY_FREE:
+    case CUDASPY_RELEASED:
     case CUDASPY_UNFREE:
     case CUDASPY_CALL:
     case CUDASPY_FAILURE:

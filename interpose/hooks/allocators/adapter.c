@@ -79,7 +79,7 @@ void adapter_granted(const struct origin *origin, uint64_t address, uint64_t byt
     adapter_introduce(origin->allocator, origin->device);
     attempt_tensor_made();
     census_allocated();
-    blocks_add(origin, address, bytes, 0, NULL);
+    blocks_add(origin, address, bytes, 0);
     if (UNLIKELY(swap_is_on()))
         swap_tensor_made(address, bytes);
 }
