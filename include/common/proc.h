@@ -23,11 +23,11 @@ static inline size_t file_read(const char *path, char *text, size_t size) {
     return (size_t)length;
 }
 
-/* Calls `matches` with each line or entry of a file of any length (the first 255 bytes of it), and counts the
+/* Calls `matches` with each line or entry of a file of any length (the first 1,023 bytes of it), and counts the
  * matches. A NULL `matches` counts them all. */
 static inline size_t file_count(const char *path, char separator, bool (*matches)(const char *, void *), void *data) {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    char chunk[1024], entry[256];
+    char chunk[1024], entry[1024];
     size_t length = 0, count = 0;
     for (ssize_t got; descriptor >= 0 && (got = read(descriptor, chunk, sizeof chunk)) > 0;)
         for (ssize_t index = 0; index < got; index++) {

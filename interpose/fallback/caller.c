@@ -38,7 +38,7 @@ static const struct known_caller known_callers[] = {
 /* Not dladdr, which waits for any dlopen in progress and reads the file's whole symbol table. */
 static const char *path_of(const struct stack *stack, size_t index) {
     struct code_file file;
-    return code_file_find(stack->native[index].return_address, &file) ? file.name : "";
+    return code_file_of_frame(stack->native[index].return_address, &file) ? file.name : "";
 }
 
 static bool only_forwards(const struct stack *stack, size_t index) {

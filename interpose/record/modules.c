@@ -111,7 +111,7 @@ struct cudaspy_frame modules_locate(uintptr_t address, bool may_add) {
             state.last_hit++;
     if (state.last_hit == state.loaded_count) {
         struct code_file file;
-        if (!code_file_find(address, &file))
+        if (!code_file_of_frame(address, &file))
             return (struct cudaspy_frame){0, address};
         describe(&file);
         uint32_t number = number_file(file.start, may_add);

@@ -23,7 +23,7 @@ enum { ENTRY_ADDRESS_OFFSET = 8 };
 
 static const struct search_table *table_for(uintptr_t address) {
     struct code_file file;
-    const struct search_table *table = code_file_find(address, &file) ? file.unwind_table : NULL;
+    const struct search_table *table = code_file_of_frame(address, &file) ? file.unwind_table : NULL;
     if (!table || table->version != 1 || (table->pointer_encoding & SIZE_MASK) != FOUR_BYTES)
         return NULL;
     return table->count_encoding == FOUR_BYTES && table->row_encoding == RELATIVE_SIGNED_FOUR_BYTES ? table : NULL;

@@ -3,6 +3,7 @@
 #include <sys/auxv.h>
 
 #include "common/units.h"
+#include "system/mapped_file.h"
 
 /* struct dl_find_object and its function, which older C libraries and their headers lack. */
 struct found_object {
@@ -70,6 +71,13 @@ bool code_file_find(uintptr_t address, struct code_file *file) {
                                .unwind_table = found.unwind_table};
     find_segments(file);
     return true;
+}
+
+bool code_file_of_frame(uintptr_t address, struct code_file *file) {
+    struct dl_phdr_info info;
+    if (!find_object && mapped_file_find(address, &info))
+        return take_if_owner(&info, sizeof info, &(struct search){address, file});
+    return code_file_find(address, file);
 }
 
 static int take_unloads(struct dl_phdr_info *info, size_t size, void *unloads) {

@@ -255,6 +255,9 @@ def network():
 def pauses():
     driver = f"{BUILD}/tests/bench/instant_driver.so"
     preloads = {"bare": driver, "cudaspy": f"{BUILD}/libcudaspy.so:{driver}"}
+    for name, preload in preloads.items():
+        reset_ms = output([*SIMULATED, f"LD_PRELOAD={preload}", str(BUILD / "tests/bench/pauses"), "resets", "1000000"])
+        print(f"a reset with a million live blocks, {name}: {reset_ms.strip()} ms", flush=True)
     for live in (1000, 1_000_000):
         print(f"200 million events, {live:,} live blocks")
         for name, preload in preloads.items():

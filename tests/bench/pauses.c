@@ -1,6 +1,7 @@
 /* The longest that any call waits.
  *
  *     pauses pairs PAIRS LIVE
+ *     pauses resets LIVE
  *
  * Each pair frees the oldest of LIVE blocks and allocates another. It prints, in milliseconds, the longest pair by the
  * clock, the longest without its time in the kernel's run queue (which other programs cause), and the longest in
@@ -51,4 +52,18 @@ SITE void pairs(void) {
     free(blocks);
 }
 
-MAIN(MODE(pairs))
+/* Prints the longest of three resets of a device with that many live blocks, in milliseconds. */
+SITE void resets(void) {
+    uint64_t worst_us = 0;
+    for (int round = 0; round < 3; round++) {
+        use_device(0);
+        for (uint64_t left = argument(0, 1); left > 0; left--)
+            TAKE(512);
+        uint64_t start_us = clock_us(CLOCK_MONOTONIC);
+        MUST(cuDevicePrimaryCtxReset(0));
+        worst_us = max_of(worst_us, clock_us(CLOCK_MONOTONIC) - start_us);
+    }
+    printf("%.2f\n", (double)worst_us / 1000);
+}
+
+MAIN(MODE(pairs), MODE(resets))

@@ -1,6 +1,4 @@
 /* Any signal mask, any handler, any small stack, and a second copy of the library. */
-#include <gnu/libc-version.h>
-
 #include "support/harness.h"
 
 /* A deadlocked program may have every signal blocked. */
@@ -52,8 +50,6 @@ TEST_EACH(a_coroutine_of_4_kib_can_start_fold_fail_be_rescued_and_exit, SIMULATE
 
 TEST(a_new_stack_does_not_wait_for_a_thread_that_lists_libraries, SIMULATED) {
     skip_under_emulation();
-    if (strverscmp(gnu_get_libc_version(), "2.35") < 0)
-        skip("this C library has no lookup without the loader's lock");
     must("cc -shared -fPIC -g -I$CUDA_INCLUDE -o plugin.so $FIXTURES/plugin.c $DRIVER && " CRAMPED
          "lists_libraries_meanwhile ./plugin.so");
     assert_contains(must("$CUDASPY events"), "plugin.c");
