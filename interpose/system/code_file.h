@@ -20,8 +20,9 @@ struct code_file {
 /* The file must stay loaded meanwhile. Takes the loader's lock before glibc 2.35. */
 bool code_file_find(uintptr_t address, struct code_file *file);
 
-/* The same without the lock, for code on the calling thread's stack; call it on the side stack. The name may be the
- * file's real path and not the loader's. Before glibc 2.35, code that is in no file still takes the lock. */
+/* The same without the lock, for code that stays loaded, as on the calling thread's stack; call it on the side stack.
+ * The name may be the file's real path and not the loader's. Before glibc 2.35, code that is in no file still takes the
+ * lock. */
 bool code_file_of_frame(uintptr_t address, struct code_file *file);
 
 /* The same, always with the segments. Takes the loader's lock. */

@@ -59,7 +59,7 @@ static struct interface find_among_callers(const void *base) {
     struct code_file file = {0};
     for (size_t depth = 0; depth < stack->native_depth && !interface.has_tool; depth++) {
         uintptr_t address = stack->native[depth].return_address;
-        if ((address < file.start || address >= file.end) && code_file_find(address, &file))
+        if ((address < file.start || address >= file.end) && code_file_of_frame(address, &file))
             interface = find_exported(file.name);
     }
     stack_release(stack);
@@ -71,7 +71,7 @@ static struct interface find_in_program(void) {
     struct interface interface = {0};
     struct code_file program;
     struct symbol_table symbols;
-    if (!code_file_find(getauxval(AT_ENTRY), &program) || !symbol_table_open(&symbols, "/proc/self/exe"))
+    if (!code_file_of_frame(getauxval(AT_ENTRY), &program) || !symbol_table_open(&symbols, "/proc/self/exe"))
         return interface;
     uintptr_t has_tool = symbol_table_function(&symbols, HAS_TOOL);
     uintptr_t set_callback = has_tool ? symbol_table_function(&symbols, SET_CALLBACK) : 0;
