@@ -81,8 +81,14 @@ static void find_causes(const struct shortage *shortage, struct verdict *verdict
     }
 }
 
-/* What swap adds to a step for each MiB that does not fit, over PCIe 5; see docs/performance.md. */
-enum { SWAP_US_PER_MIB = 60 };
+/* What swap adds to a step for each MiB that does not fit, over PCIe 5; see docs/performance.md. Training exchanges
+ * that much twice: once for the forward pass's tensors, and once for the optimizer's. */
+enum { SWAP_TRAINING_US_PER_MIB = 80, SWAP_ONE_PASS_US_PER_MIB = 35 };
+
+static uint64_t swap_step_us(const struct need *need, uint64_t host_bytes) {
+    return host_bytes / MIB *
+           (need->forecast.graph == GRAPH_NONE ? SWAP_ONE_PASS_US_PER_MIB : SWAP_TRAINING_US_PER_MIB);
+}
 
 static bool could_help(const struct shortage *shortage, enum cudaspy_fallback mode) {
     const char *tried = process_setting(shortage->process, "CUDASPY_FALLBACK");
@@ -110,7 +116,7 @@ static void advise_on_fallback(const struct shortage *shortage, struct verdict *
     /* For a few missing pages shrink is as fast, and changes less. */
     if (could_help(shortage, CUDASPY_SWAP) && need->short_bytes && strcmp(lead->name, "asked-for-all-free") != 0) {
         finding_advise(lead, need->likely_bytes ? REMEDY_SWAP : REMEDY_SWAP_UNSIZED, .bytes = host_bytes,
-                       .value = text_format("%s", DURATION_TEXT(host_bytes / MIB * SWAP_US_PER_MIB)));
+                       .value = text_format("%s", DURATION_TEXT(swap_step_us(need, host_bytes))));
         return;
     }
     if (!could_help(shortage, CUDASPY_SHRINK))

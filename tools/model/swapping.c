@@ -11,6 +11,9 @@ static uint64_t count_steps(const struct cudaspy_swap *before, const struct cuda
 void swapping_add(struct swapping *swapping, const struct cudaspy_swap *totals) {
     const struct cudaspy_swap *before = &swapping->total;
     uint64_t steps = count_steps(before, totals);
+    /* Until a step has repeated, the library takes a shorter loop inside it for the step. */
+    if (totals->period_launches > swapping->step.launches)
+        swapping->step = (struct cudaspy_swap){0};
     if (steps > 0)
         swapping->step = (struct cudaspy_swap){.launches = totals->period_launches,
                                                .in_bytes = excess(totals->in_bytes, before->in_bytes) / steps,
