@@ -82,7 +82,9 @@ dist:
 conda:
 	@scripts/setup.sh packagers
 	rm -rf $(BUILD)/conda
-	build/packagers/bin/rattler-build build --recipe packaging/conda --channel conda-forge --output-dir $(BUILD)/conda
+	build/packagers/bin/rattler-build build --quiet --recipe packaging/conda --channel conda-forge \
+	    --output-dir $(BUILD)/conda
+	@ls $(BUILD)/conda/*/*.conda
 
 clean:
 	rm -rf $(filter-out $(FETCHED),$(wildcard $(BUILD)/*))

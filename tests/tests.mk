@@ -98,7 +98,8 @@ check-compilers:
 	        CUDA_INCLUDE=build/headers/$$version/targets/x86_64-linux/include all sim || exit; done; done
 
 # The tests of the packages, and the suites with the tarball's library and program in place of the build's.
-check-dist: dist conda test-programs
+check-dist: dist test-programs
+	$(MAKE) --no-print-directory conda
 	tar -C $(BUILD)/dist -xf $(BUILD)/dist/cudaspy-$(VERSION)-linux-x86_64.tar.gz
 	export PACKAGES=$(abspath $(BUILD))/dist; \
 	    TESTED_PREFIX=$$PACKAGES/cudaspy-$(VERSION)-linux-x86_64 $(MAKE) --no-print-directory check

@@ -39,11 +39,10 @@ static void prepare(struct library library) {
         path = must("find " FETCHED "/%s/ -name %s -printf %%p -quit", library.folder, library.name);
         needed = must("printf %%s " FETCHED "/%s/lib", library.folder);
     } else {
-        must("c++ -std=c++17 -shared -fPIC %s -o %s " HERE "/bfc_library.cpp", library.flags, path);
+        compile_once(path, text_format("c++ -std=c++17 -shared -fPIC %s " HERE "/bfc_library.cpp", library.flags));
     }
-    must("(nm %s; nm -D %s) | grep BFCAllocator >symbols && mkdir site-packages && "
-         "c++ -shared -fPIC -o site-packages/libclient.so " HERE "/bfc_client.cpp $DRIVER",
-         path, path);
+    must("(nm %s; nm -D %s) | grep BFCAllocator >symbols && mkdir site-packages", path, path);
+    compile_once("site-packages/libclient.so", "c++ -shared -fPIC " HERE "/bfc_client.cpp $DRIVER");
     setenv("BFC",
            must("printf %%s \"env LD_LIBRARY_PATH=$LD_LIBRARY_PATH:%s python3 " HERE "/bfc.py %s\"", needed, path), 1);
     setenv("CUDASPY_SIM_GPUS", "8G", 1);

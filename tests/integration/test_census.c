@@ -7,7 +7,7 @@ static const char *prepare(const char *version) {
     skip_under_sanitizers();
     skip_under_emulation();
     const char *python = version ? python_path(version) : "python3";
-    must("cc -shared -fPIC -o extension.so $FIXTURES/census/extension.c $DRIVER");
+    compile_once("extension.so", "cc -shared -fPIC $FIXTURES/census/extension.c $DRIVER");
     setenv("PYTHONDONTWRITEBYTECODE", "1", 1);
     setenv("CUDASPY_QUIET", "1", 1);
     return python;

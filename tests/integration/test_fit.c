@@ -62,7 +62,7 @@ static const char *const habits[] = {"", "workspaces", "accumulates", "prealloca
 
 static void build_allocator(void) {
     skip_without("python3");
-    must("cc -O1 -shared -fPIC -o libc10_cuda.so $FIXTURES/caching_allocator.c $DRIVER");
+    compile_once("libc10_cuda.so", "cc -O1 -shared -fPIC $FIXTURES/caching_allocator.c $DRIVER");
 }
 
 TEST_EACH(fit_follows_tensors_through_a_training_job, SIMULATED, habits) {

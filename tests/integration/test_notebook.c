@@ -18,8 +18,8 @@ static void prepare(void) {
     setenv("JUPYTER_DATA_DIR", text_format("%s/jupyter data", getcwd(NULL, 0)), 1);
     setenv("IPYTHONDIR", text_format("%s/ipython", getcwd(NULL, 0)), 1);
     setenv("CUDASPY_SIM_GPUS", "8G", 1);
-    must("cc -shared -fPIC -o extension.so $FIXTURES/census/extension.c $DRIVER && mkdir site-packages && "
-         "cp $FIXTURES/census/gpu.py site-packages");
+    compile_once("extension.so", "cc -shared -fPIC $FIXTURES/census/extension.c $DRIVER");
+    must("install -D -t site-packages $FIXTURES/census/gpu.py");
     setenv("PYTHONPATH", text_format("%s/site-packages:%s/tools/notebook", getcwd(NULL, 0), getenv("SOURCE")), 1);
 }
 

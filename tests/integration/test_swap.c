@@ -8,7 +8,7 @@ static const char *const allocators[] = {"plain", "cached", "expandable"};
 static const char *const tensor_allocators[] = {"cached", "expandable"};
 
 static void use_allocator(const char *name) {
-    must("cc -shared -fPIC -isystem $CUDA_INCLUDE -o libc10_cuda.so $FIXTURES/torch_calls.c $DRIVER");
+    compile_once("libc10_cuda.so", "cc -shared -fPIC -isystem $CUDA_INCLUDE $FIXTURES/torch_calls.c $DRIVER");
     setenv("ALLOCATOR", name, 1);
     setenv("CUDASPY_RESERVE", "40M", 1);
     setenv("CUDASPY_SIM_GPUS", "2G", 1);

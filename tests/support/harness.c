@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "common/hash.h"
 #include "common/options.h"
 #include "render/screen.h"
 #include "support/workers.h"
@@ -126,6 +127,11 @@ const char *must(const char *format, ...) {
     return result.out;
 }
 
+void compile_once(const char *output, const char *command) {
+    const char *kept = text_format("$TEST_ROOT/.compiled-%" PRIx64, hash_texts(command, ""));
+    must("{ flock 9 && { test -e %s || %s -o %s; }; } 9>%s.lock && cp %s %s", kept, command, kept, kept, kept, output);
+}
+
 void write_file(const char *path, const char *text) {
     FILE *file = fopen(path, "w");
     ck_assert(file && fputs(text, file) >= 0 && fclose(file) == 0);
@@ -216,8 +222,8 @@ static void keep_logs(void) {
 /* A version manager's `python3` is a script that takes longer than most tests. */
 static void bypass_python_shim(void) {
     char directory[PATH_MAX];
-    FILE *answer = popen("python3 -c 'import shutil, sys, os; shutil.which(\"python3\") == sys.executable or "
-                         "print(os.path.dirname(sys.executable), end=\"\")' 2>/dev/null",
+    FILE *answer = popen("head -c 2 \"$(command -v python3)\" 2>/dev/null | grep -qF '#!' && "
+                         "python3 -c 'import os, sys; print(os.path.dirname(sys.executable), end=\"\")'",
                          "r");
     if (fgets(directory, sizeof directory, answer))
         prepend_to("PATH", directory);
@@ -264,8 +270,9 @@ static size_t worker_count(void) {
     if (on_real_gpu || sched_getaffinity(0, sizeof cores, &cores) != 0)
         return 1;
     uint64_t count = (uint64_t)CPU_COUNT(&cores) + 1;
-    if (getenv("TEST_JOBS") && (!count_parse(getenv("TEST_JOBS"), &count) || count == 0))
-        exit(complain("TEST_JOBS \"%s\": expected how many tests to run at once", getenv("TEST_JOBS")));
+    const char *given = getenv("TEST_JOBS");
+    if (given && (!count_parse(given, &count) || count == 0))
+        exit(complain("TEST_JOBS \"%s\": expected how many tests to run at once", given));
     return count;
 }
 

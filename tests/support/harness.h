@@ -57,6 +57,9 @@ struct result shell(const char *format, ...) __attribute__((format(printf, 1, 2)
 /* The same, failing the test unless the status is 0. Returns stdout. */
 const char *must(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Runs `COMMAND -o OUTPUT`, or copies what it made for an earlier test. Its inputs must not be the test's own files. */
+void compile_once(const char *output, const char *command);
+
 void write_file(const char *path, const char *text);
 
 /* `cudaspy report --json ARGUMENTS`. Every ledger in it is checked to sum to its card. */

@@ -8,6 +8,9 @@ enum { EXIT_CONDITION_MET = 1, EXIT_BAD_INPUT = 2, FLAGS_MAX = 16 };
 
 #define ADVICE_WITHOUT_DRIVER "check that nvidia-smi works, and pass the GPU in to a container"
 
+/* Jupyter starts a kernel in its notebook's directory. */
+#define KERNEL_LOG_DIRECTORY "cudaspy-logs"
+
 #define UNREDACTED_FLAG \
     { "unredacted", NULL, "keep home directories and other users' names in the page or pack" }
 

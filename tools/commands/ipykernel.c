@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include "commands/command.h"
-#include "commands/kernel.h"
 #include "launch/installation.h"
 #include "launch/recording.h"
 #include "model/notebook.h"

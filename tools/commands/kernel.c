@@ -1,5 +1,3 @@
-#include "commands/kernel.h"
-
 #include <sys/stat.h>
 
 #include "base/files.h"

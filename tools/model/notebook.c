@@ -11,8 +11,13 @@ const char *notebook_run_name(const char *kernel) {
     return text_format(NAME_PREFIX "%s/%" PRIu64, kernel, clock_us(CLOCK_REALTIME));
 }
 
+static const char *surrounding_run(void) {
+    const char *name = getenv(RUN_VARIABLE);
+    return name ? name : "";
+}
+
 bool notebook_is_around(void) {
-    return getenv(RUN_VARIABLE) && text_starts(getenv(RUN_VARIABLE), NAME_PREFIX);
+    return text_starts(surrounding_run(), NAME_PREFIX);
 }
 
 /* Of the first parts of a run's name, with that many slashes between them. */
@@ -66,7 +71,7 @@ static void keep_alive_at(log_list *logs, uint64_t unix_us) {
 }
 
 struct model *notebook_load(enum model_depth depth) {
-    const char *own = outer_name(getenv(RUN_VARIABLE), 1), *name = latest_start(own);
+    const char *own = outer_name(surrounding_run(), 1), *name = latest_start(own);
     if (!name) {
         complain("this kernel has no log in %s. It gets one when a cell first uses CUDA, if it can write there",
                  logs_default_directory());
