@@ -110,14 +110,29 @@ static struct string string_of(const struct layout *layout, const char *object) 
                            MEMBER(size_t, object, OBJECT_LENGTH), state >> STRING_KIND_SHIFT & 7};
 }
 
+/* A line table can be kilobytes long, and is read for each frame of each event. So unlike hash_bytes, this takes two
+ * words at a step, and no step waits for the one before. The last step may overlap the one before it. */
+static uint64_t hash_long_bytes(uint64_t hash, const char *data, size_t length) {
+    uint64_t words[2], sum = length, place = 0;
+    if (length < sizeof words)
+        return hash_bytes(hash, data, length);
+    for (size_t offset = 0; offset < length; offset += sizeof words) {
+        memcpy(words, data + min_of(offset, length - sizeof words), sizeof words);
+        place += 0x9e3779b97f4a7c15U;
+        __uint128_t product = (__uint128_t)(words[0] ^ place) * (words[1] ^ 0x8bb84b93962eacc9U);
+        sum += (uint64_t)product ^ (uint64_t)(product >> 64);
+    }
+    return hash_mix(hash, sum);
+}
+
 static APART uint64_t hash_contents(const struct layout *layout, const char *code) {
     struct string file = string_of(layout, POINTER(code, layout->code_file));
     struct string name = string_of(layout, POINTER(code, layout->code_name));
     const char *lines = POINTER(code, layout->code_lines);
-    uint64_t hash =
-        hash_bytes(MEMBER(uint32_t, code, layout->code_first_line), file.data, file.length * file.character_bytes);
-    hash = hash_bytes(hash, name.data, name.length * name.character_bytes);
-    return hash_bytes(hash, lines + BYTES_DATA, MEMBER(size_t, lines, OBJECT_LENGTH));
+    uint64_t hash = MEMBER(uint32_t, code, layout->code_first_line);
+    hash = hash_long_bytes(hash, file.data, file.length * file.character_bytes);
+    hash = hash_long_bytes(hash, name.data, name.length * name.character_bytes);
+    return hash_long_bytes(hash, lines + BYTES_DATA, MEMBER(size_t, lines, OBJECT_LENGTH));
 }
 
 /* Code made at run time dies, and the next object often lands on the same addresses, strings and all. From 3.12 each
