@@ -173,20 +173,21 @@ STEP void take_frame(struct walk *walk, uintptr_t return_address) {
     walk->guess++;
 }
 
-/* A right guess leaves its rule, and a wrong one a larger number. An empty one may leave 0. */
-STEP uint64_t guessed_rule(const struct walk *walk, uintptr_t return_address) {
-    return atomic_load_explicit(walk->guess, memory_order_relaxed) ^ return_address << RULE_SHORT_BITS;
+/* Whether the guess is for that address, with a rule below the limit. No rule is 0, so an empty guess is not. */
+STEP bool guess_holds(uint64_t guess, uintptr_t return_address, uint64_t rule_limit) {
+    return guess - (return_address << RULE_SHORT_BITS) - 1 < rule_limit - 1;
 }
 
 /* Most of a walk is spent here. Returns false at the end of the stack. */
 STEP bool pass_plain_frames(struct walk *walk) {
     do {
         uintptr_t return_address = word_at(walk->place.rsp - sizeof return_address);
-        uint64_t rule = guessed_rule(walk, return_address);
-        if (UNLIKELY(rule == 0 || rule >= RULE_PLAIN_LIMIT))
+        uint64_t guess = atomic_load_explicit(walk->guess, memory_order_relaxed);
+        if (UNLIKELY(!guess_holds(guess, return_address, RULE_PLAIN_LIMIT)))
             return true;
         take_frame(walk, return_address);
-        move_to(&walk->place, walk->place.rsp + (rule & ~(uint64_t)RULE_SAVED_MASK), rule);
+        /* From the guess alone, so that the next step does not wait for the stack to be read. */
+        move_to(&walk->place, walk->place.rsp + rule_plain_offset_bytes(guess), guess);
     } while (!UNLIKELY(walk->place.rsp > walk->top));
     return false;
 }
@@ -206,8 +207,8 @@ STEP size_t walk_from(const void *base, struct native_frame *frames, uint64_t *h
     struct walk walk = {{rsp, (uintptr_t)base}, stack_top(rsp), row, row, .frames = frames};
     while (pass_plain_frames(&walk)) {
         uintptr_t return_address = word_at(walk.place.rsp - sizeof return_address);
-        uint64_t rule = guessed_rule(&walk, return_address);
-        if (rule == 0 || rule >= RULE_SHORT_LIMIT) {
+        uint64_t guess = atomic_load_explicit(walk.guess, memory_order_relaxed), rule = guess % RULE_SHORT_LIMIT;
+        if (!guess_holds(guess, return_address, RULE_SHORT_LIMIT)) {
             if (return_address == 0 || depth_of(&walk) == NATIVE_DEPTH_MAX)
                 break;
             rule = rule_despite_guess(&walk, return_address);

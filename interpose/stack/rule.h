@@ -24,8 +24,13 @@ static inline enum rule_kind rule_kind(uint64_t rule) {
     return (enum rule_kind)(rule % RULE_SHORT_LIMIT >> RULE_KIND_SHIFT);
 }
 
+/* The whole offset, if the rule is short. */
+static inline uint64_t rule_plain_offset_bytes(uint64_t rule) {
+    return rule % RULE_PLAIN_LIMIT & ~(uint64_t)RULE_SAVED_MASK;
+}
+
 static inline uint64_t rule_offset_bytes(uint64_t rule) {
-    return (rule % RULE_PLAIN_LIMIT & ~(uint64_t)RULE_SAVED_MASK) | rule >> RULE_SHORT_BITS << RULE_KIND_SHIFT;
+    return rule_plain_offset_bytes(rule) | rule >> RULE_SHORT_BITS << RULE_KIND_SHIFT;
 }
 
 /* Reads the unwind tables, which is slow and takes much stack. The answer is never 0. */
