@@ -56,13 +56,9 @@ bool successor_is_open(const struct successor *successor) {
 }
 
 static void flush(struct successor *successor) {
-    int number = successor->descriptor.number;
-    if (!successor->error) {
-        /* At a rename over another file, ext4 writes out every block that has no place yet. */
-        fallocate(number, 0, (off_t)successor->written_bytes, (off_t)successor->buffered_bytes);
-        successor->error =
-            file_write_at(number, successor->buffer, successor->buffered_bytes, successor->written_bytes);
-    }
+    if (!successor->error)
+        successor->error = file_write_at(successor->descriptor.number, successor->buffer, successor->buffered_bytes,
+                                         successor->written_bytes);
     successor->written_bytes += successor->buffered_bytes;
     successor->buffered_bytes = 0;
 }
@@ -81,7 +77,11 @@ static int take_name(struct successor *successor, struct log_file *log) {
             return errno;
         successor->has_name = true;
     }
-    if (rename(successor->path, log->path) != 0)
+    /* At a rename over another file, ext4 and Btrfs first write the new one out. Network file systems cannot exchange.
+     */
+    if (renameat2(AT_FDCWD, successor->path, AT_FDCWD, log->path, RENAME_EXCHANGE) == 0)
+        unlink(successor->path);
+    else if (rename(successor->path, log->path) != 0)
         return errno;
     successor->has_name = false;
     return 0;
