@@ -77,8 +77,7 @@ static int take_name(struct successor *successor, struct log_file *log) {
             return errno;
         successor->has_name = true;
     }
-    /* At a rename over another file, ext4 and Btrfs first write the new one out. Network file systems cannot exchange.
-     */
+    /* At a rename over another file, ext4 and Btrfs first write the new one out. NFS cannot exchange files. */
     if (renameat2(AT_FDCWD, successor->path, AT_FDCWD, log->path, RENAME_EXCHANGE) == 0)
         unlink(successor->path);
     else if (rename(successor->path, log->path) != 0)

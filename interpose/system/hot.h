@@ -17,7 +17,7 @@
 static inline void hot_claim(const void *address) {
 #ifdef __x86_64__
     /* Unless the processor is named, the compiler only asks for a copy, and a store then has to ask again. */
-    __asm__("prefetchw %a0" : : "p"(address));
+    __asm__("prefetchw (%0)" : : "r"(address));
 #else
     __builtin_prefetch(address, 1);
 #endif

@@ -6,20 +6,24 @@
  * Each pair frees the oldest of LIVE blocks and allocates another. It prints, in milliseconds, the longest pair by the
  * clock, the longest without its time in the kernel's run queue (which other programs cause), and the longest in
  * processor time; then how many took over 10 ms without that queue, and the mean in nanoseconds. */
+#include <sys/resource.h>
+
 #include "../programs/program.h"
 #include "common/proc.h"
 
 enum { SLOW_US = 100, READING_INTERVAL_PAIRS = 1024, LIMIT_US = 10000 };
 
 struct times {
-    uint64_t queued_us, running_us;
+    uint64_t queued_us, running_us, sleeps;
 };
 
 static struct times read_times(int schedstat) {
     char text[80] = "", *rest;
     EXPECT(pread(schedstat, text, sizeof text - 1, 0) > 0);
     strtoull(text, &rest, 10);
-    return (struct times){strtoull(rest, NULL, 10) / 1000, clock_us(CLOCK_THREAD_CPUTIME_ID)};
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return (struct times){strtoull(rest, NULL, 10) / 1000, clock_us(CLOCK_THREAD_CPUTIME_ID), (uint64_t)usage.ru_nvcsw};
 }
 
 SITE void pairs(void) {
@@ -38,10 +42,13 @@ SITE void pairs(void) {
         if (elapsed_us < SLOW_US && index % READING_INTERVAL_PAIRS != 0)
             continue;
         struct times after = read_times(schedstat);
-        uint64_t own_us = excess(elapsed_us, after.queued_us - before.queued_us);
+        uint64_t running_us = min_of(elapsed_us, after.running_us - before.running_us);
+        /* If the thread never slept, the rest of the time went to other programs, or to other virtual machines. */
+        uint64_t own_us =
+            after.sleeps == before.sleeps ? running_us : excess(elapsed_us, after.queued_us - before.queued_us);
         worst_us = max_of(worst_us, elapsed_us);
         worst_own_us = max_of(worst_own_us, own_us);
-        worst_running_us = max_of(worst_running_us, min_of(elapsed_us, after.running_us - before.running_us));
+        worst_running_us = max_of(worst_running_us, running_us);
         over_limit += own_us > LIMIT_US;
         /* The kernel often switches tasks during the reading, which is no part of the next pair. */
         start_us = clock_us(CLOCK_MONOTONIC);
