@@ -108,6 +108,11 @@ TEST(a_process_that_ended_earlier_did_not_die_afterwards, SIMULATED) {
     ck_assert_uint_eq(LENGTH(value, "/job/died_afterwards"), 0);
 }
 
+TEST(a_killed_rank_died_afterwards_though_it_was_silent_before_the_other_began, SIMULATED) {
+    shell("$RECORD sh -c 'RANK=1 $PROGRAMS/shortages is_killed; RANK=0 $PROGRAMS/shortages leak'");
+    ck_assert_uint_eq(LENGTH(assert_verdict("leak", "make_plan"), "/job/died_afterwards"), 1);
+}
+
 static const char *const losses[] = {"rm rank1.cudaspy", ": >rank1.cudaspy", "truncate -s -9 rank1.cudaspy"};
 
 TEST_EACH(a_lost_log_fails_every_gate, SIMULATED, losses) {

@@ -41,8 +41,10 @@ static int by_place(const void *left, const void *right) {
 }
 
 /* A killed process leaves no time of death, and may have been waiting in silence. So it counts if it was still at
- * work when the one that failed began. */
+ * work when the one that failed began, or if the two are different ranks, which run together. */
 static bool died_after(const struct process *process, const struct process *failed) {
+    if (process->ended == ENDED_ABRUPT && process->rank && failed->rank && strcmp(process->rank, failed->rank) != 0)
+        return true;
     uint64_t since_unix_us = failed->start_unix_us + (process->ended == ENDED_EXIT ? failed->judged->time_us : 0);
     return process_ended_badly(process) && process->start_unix_us + process->duration_us >= since_unix_us;
 }
