@@ -145,23 +145,35 @@ SITE void both_cards_crowded(void) {
     crowded();
 }
 
+static void say_ready(int number) {
+    char name[32];
+    snprintf(name, sizeof name, "ready.%d", number);
+    close(creat(name, 0600));
+}
+
+static void wait_until_ready(uint64_t number) {
+    char name[32];
+    snprintf(name, sizeof name, "ready.%" PRIu64, number);
+    while (access(name, F_OK) != 0)
+        usleep(1000);
+}
+
 /* One rank of an MPI job: all touch GPU 0 before choosing their own, and rank 0 then needs nearly all of it. */
 SITE void rank(void) {
     const char *text = getenv("OMPI_COMM_WORLD_RANK");
     int number = text ? (int)strtol(text, NULL, 10) : 0, devices = 1;
-    char name[32];
     use_device(0);
     MUST(cuDeviceGetCount(&devices));
     if (number > 0) {
+        wait_until_ready(0);
         use_device(1 + number % (devices - 1));
         TAKE(card_size() / 20 * (size_t)(1 + number % 3));
-        snprintf(name, sizeof name, "ready.%d", number);
-        close(creat(name, 0600));
+        say_ready(number);
         sleep(60);
     }
+    say_ready(0);
     for (uint64_t other = 1; other < argument(0, 8); other++)
-        for (snprintf(name, sizeof name, "ready.%" PRIu64, other); access(name, F_OK) != 0;)
-            usleep(1000);
+        wait_until_ready(other);
     TAKE(card_size() - 2 * GIB);
 }
 
