@@ -34,6 +34,7 @@ typedef int (*python_audit_hook)(const char *event, struct object *arguments, vo
     X(PyErr_ExceptionMatches, int, (struct object *))                                                 \
     X(PyErr_Fetch, void, (struct object **, struct object **, struct object **))                      \
     X(PyErr_GetExcInfo, void, (struct object **, struct object **, struct object **))                 \
+    X(PyErr_NormalizeException, void, (struct object **, struct object **, struct object **))         \
     X(PyErr_Restore, void, (struct object *, struct object *, struct object *))                       \
     X(PyErr_SetObject, void, (struct object *, struct object *))                                      \
     X(PyEval_EvalCode, struct object *, (struct object *, struct object *, struct object *))          \

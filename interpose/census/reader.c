@@ -101,11 +101,34 @@ static struct object *load(void) {
     return call;
 }
 
+/* Returns what boot.py's `call` does, or NULL with an exception set. */
+static struct object *call_through_boot(const char *name, struct object *arguments) {
+    struct object *call = arguments ? load() : NULL;
+    return call ? cpython.PyObject_CallFunction(call, "sO", name, arguments) : NULL;
+}
+
+/* A signal's handler can also raise while boot.py loads, or outside the `try` of its `call`. Raised again inside that,
+ * the exception is told from one of our own. */
+static struct object *raise_again(void) {
+    struct object *type, *error, *traceback;
+    cpython.PyErr_Fetch(&type, &error, &traceback);
+    if (!type)
+        return NULL;
+    cpython.PyErr_NormalizeException(&type, &error, &traceback);
+    struct object *arguments = cpython.Py_BuildValue("OO", error, traceback ? traceback : cpython.none);
+    struct object *pair = call_through_boot("raise_again", arguments);
+    struct object *owned[] = {arguments, type, error, traceback};
+    for (size_t index = 0; index < COUNT_OF(owned); index++)
+        cpython.Py_DecRef(owned[index]);
+    return pair;
+}
+
 /* Calls a function of main.py, using up `arguments`. Its result is None if it failed. An exception that the program
  * must receive goes to *interruption. */
 static struct object *call_main(const char *name, struct object *arguments, struct object **interruption) {
-    struct object *call = arguments ? load() : NULL;
-    struct object *pair = call ? cpython.PyObject_CallFunction(call, "sO", name, arguments) : NULL;
+    struct object *pair = call_through_boot(name, arguments);
+    if (!pair)
+        pair = raise_again();
     struct object *result = cpython.none;
     struct object *error = cpython.none;
     if (pair)

@@ -182,6 +182,7 @@ TEST_EACH(a_signal_during_a_census_reaches_the_program, SIMULATED, python_versio
     const char *stacks = must("$CUDASPY events --kind alloc --stacks --min-size 10M");
     assert_contains(stacks, "on_alarm (programs.py");
     assert_lacks(stacks, "<cudaspy");
+    assert_contains(must("$RECORD %s " PROGRAM " interrupted_at_once", prepare(python_versions[_i])), "timed out");
 }
 
 TEST(a_small_log_lists_the_largest_blocks, SIMULATED) {

@@ -79,7 +79,7 @@ TEST(a_program_that_skips_what_is_refused_does_not_fit, SIMULATED) {
     build_allocator();
     json_object *answer = fit(1, "--min 700 -- python3 $FIXTURES/training.py {} skips brief");
     ck_assert_str_eq(TEXT(answer, "/result"), "least-fails");
-    answer = fit(0, "-- sh -c 'exec $0 skips_batches $(($1 > 100 ? 5000 : $1)) 200' " SIZES " {}");
+    answer = fit(0, "--step 25 -- sh -c 'exec $0 skips_batches $(($1 > 100 ? 5000 : $1))' " SIZES " {}");
     ck_assert_uint_le(NUMBER(answer, "/largest"), 100);
 }
 

@@ -278,13 +278,23 @@ static struct rhythm judge_process(const struct process *process, uint64_t settl
     return rhythm;
 }
 
+/* Whether the program went on without that memory when it was last refused at the same place. */
+static bool has_gone_without(const struct process *process) {
+    size_t first = process->judged->episode.first;
+    const struct failure *earlier = first ? &process->failures.items[first - 1] : NULL;
+    return earlier && earlier->origin == process->judged->origin && earlier->episode.sequel != SEQUEL_GOT_IT;
+}
+
 struct rhythm rhythm_find(const struct model *model, uint64_t settle_us, uint64_t now_unix_us) {
-    /* A framework that is emptying its cache for another try looks, for now, like one that has failed. */
+    /* A framework that is emptying its cache for another try looks, for now, like one that has failed. So does a
+     * program that is refused in each iteration, but for that one the wait would never end. */
     const struct process *failed = model->judged;
     if (failed && failed->judged->episode.outcome == OUTCOME_FATAL) {
         uint64_t failed_us = failed->start_unix_us + failed->failures.items[failed->judged->episode.first].time_us;
-        uint64_t waited_us = max_of(PATIENCE * settle_us, RETRY_MOST_US);
-        return (struct rhythm){excess(now_unix_us, failed_us) > waited_us ? RHYTHM_STUCK : RHYTHM_UNSETTLED};
+        if (excess(now_unix_us, failed_us) > max_of(PATIENCE * settle_us, RETRY_MOST_US))
+            return (struct rhythm){RHYTHM_STUCK};
+        if (!has_gone_without(failed))
+            return (struct rhythm){RHYTHM_UNSETTLED};
     }
     struct rhythm found = {RHYTHM_UNSETTLED};
     ARRAY_EACH (model->processes, process) {

@@ -122,10 +122,18 @@ static bool counts_against(const struct process *process, const struct failure *
     return !TABLE_FIND(&habits, struct habit, key);
 }
 
-static const struct failure *find_refusal(const struct model *model, bool none_has_fitted,
+/* A program that was stopped while it went round its loop had no time to get past its last refusal. */
+static bool is_pending(const struct trial *trial, const struct process *process, const struct failure *failure) {
+    return trial->was_stopped && trial->rhythm.state != RHYTHM_STUCK && process->ended == ENDED_RUNNING &&
+           process->judged && failure->episode.outcome == OUTCOME_FATAL &&
+           failure->episode.first == process->judged->episode.first && failure->episode.first > 0;
+}
+
+static const struct failure *find_refusal(const struct model *model, const struct trial *trial, bool none_has_fitted,
                                           const struct process **failed) {
     *failed = model->judged;
-    if (*failed && counts_against(*failed, (*failed)->judged, none_has_fitted))
+    if (*failed && !is_pending(trial, *failed, (*failed)->judged) &&
+        counts_against(*failed, (*failed)->judged, none_has_fitted))
         return (*failed)->judged;
     ARRAY_EACH (model->processes, process) {
         /* Judging one may take a pass over the log, so one that is like the last is left out. */
@@ -136,7 +144,7 @@ static const struct failure *find_refusal(const struct model *model, bool none_h
                 continue;
             last = is_tensor ? failure : last;
             *failed = process;
-            if (counts_against(process, failure, none_has_fitted))
+            if (!is_pending(trial, process, failure) && counts_against(process, failure, none_has_fitted))
                 return failure;
         }
     }
@@ -166,7 +174,7 @@ static const char *other_problem(const struct model *model, const struct trial *
 
 static void judge(const struct model *model, bool none_has_fitted, struct trial *trial) {
     const struct process *failed;
-    const struct failure *refusal = find_refusal(model, none_has_fitted, &failed);
+    const struct failure *refusal = find_refusal(model, trial, none_has_fitted, &failed);
     trial->trace = trace_make(model, failed, refusal);
     trial->demand = trace_play(trial->trace, NULL, NULL);
     trial->problem = other_problem(model, trial);

@@ -25,6 +25,7 @@ from words import Words
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import TracebackType
     from typing import Any
 
 # enum reader_ending, of reader.h.
@@ -166,6 +167,10 @@ def find_ending() -> int:
         return ENDED_NOTHING
     code = trace.tb_frame.f_code
     return LAST_CATCHERS.get((code.co_filename.rpartition("/")[2], code.co_name), ENDED_NOTHING)
+
+
+def raise_again(error: BaseException, trace: TracebackType | None) -> None:
+    raise BaseException.with_traceback(error, trace)
 
 
 def call_at_exit(function: Callable[[], object]) -> None:
