@@ -61,10 +61,27 @@ static struct object *find_block(struct object *self, struct object *arguments) 
     return cpython.Py_BuildValue("IK", (unsigned)block.device, (unsigned long long)block.bytes);
 }
 
+/* In C, because between two lines of Python the interpreter would give the GIL to a thread that has asked for it. */
+static struct object *hold_with_interval(struct object *self, struct object *arguments) {
+    (void)self;
+    double interval_s, hold_s, former_s;
+    struct object *set_interval = cpython.PySys_GetObject("setswitchinterval");
+    if (!cpython.PyArg_ParseTuple(arguments, "ddd", &interval_s, &hold_s, &former_s))
+        return NULL;
+    struct object *result = cpython.PyObject_CallFunction(set_interval, "d", interval_s);
+    if (!result)
+        return NULL;
+    cpython.Py_DecRef(result);
+    usleep((useconds_t)(hold_s * 1e6));
+    cpython.Py_DecRef(cpython.PyObject_CallFunction(set_interval, "d", former_s));
+    return cpython.Py_BuildValue("d", (double)clock_us(CLOCK_MONOTONIC) / 1e6);
+}
+
 /* native.pyi describes them. */
 static struct python_method natives[] = {{"source", read_source, PYTHON_TAKES_TUPLE},
                                          {"local", read_local, PYTHON_TAKES_TUPLE},
                                          {"block", find_block, PYTHON_TAKES_TUPLE},
+                                         {"hold_with_interval", hold_with_interval, PYTHON_TAKES_TUPLE},
                                          {"ancestry", ancestry_find, PYTHON_TAKES_TUPLE}};
 
 static struct object *function_of(struct python_method *method) {

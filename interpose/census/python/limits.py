@@ -3,11 +3,16 @@
 import sys
 import time
 
+import native
 from boot import is_interruption
 
 # The budget is for reading. The rest is for loading this code, wording and logging the records, and letting go.
 PROMISED_S = 1.0
 BUDGET_S = 0.6
+# For getting the interpreter to ourselves.
+TRIES_MOST = 8
+HOLD_MOST_S = 0.01
+MOMENT_S = 0.001
 # Listing the heap cannot be stopped halfway.
 LISTED_ALLOCATIONS_MOST = 4_000_000
 
@@ -41,14 +46,20 @@ class Alone:
     """Keeps other Python threads waiting. One that ran could drop a tensor that we still hold, and then run short."""
 
     def __enter__(self) -> None:
-        self.interval_s = sys.getswitchinterval()
-        # A thread that is already waiting would ask for the GIL after the old interval, so it has its turn first.
-        time.sleep(0)
-        sys.setswitchinterval(PROMISED_S)
+        # The interval is kept in whole microseconds, and rounded down.
+        self.interval_s = sys.getswitchinterval() + 5e-7
+        # A thread that is already waiting asks for the GIL after the old interval, and under the new one would keep it
+        # for a second. So such waits are left to run out. If one then takes its turn, the time shows it.
+        hold_s = min(self.interval_s, HOLD_MOST_S) + MOMENT_S
+        for _ in range(TRIES_MOST):
+            time.sleep(0)
+            held_until_s = native.hold_with_interval(PROMISED_S, hold_s, self.interval_s)
+            if time.monotonic() - held_until_s < MOMENT_S:
+                sys.setswitchinterval(PROMISED_S)
+                return
 
     def __exit__(self, *error: object) -> None:
-        # The interval is kept in whole microseconds, and rounded down.
-        sys.setswitchinterval(self.interval_s + 5e-7)
+        sys.setswitchinterval(self.interval_s)
         time.sleep(0)
 
 

@@ -18,3 +18,6 @@ def ancestry(
 
     None if the time ran out.
     """
+
+def hold_with_interval(interval_s: float, hold_s: float, former_s: float, /) -> float:
+    """Sets the switch interval, keeps the GIL for a time, and sets the former one. Returns time.monotonic()."""
