@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "common/units.h"
@@ -31,6 +33,13 @@ int file_check(struct log_file *file) {
     if (statx(file->descriptor.number, "", AT_EMPTY_PATH, STATX_NLINK | STATX_SIZE, &status) != 0)
         return errno;
     return status.stx_nlink == 0 || status.stx_size < file->end_offset ? ESTALE : 0;
+}
+
+/* ext4 would otherwise find blocks while it writes the file out, and hold up our next write until its own reads have
+ * got through all that traffic. Elsewhere allocating ahead gains nothing, and on NFS it flushes the file. */
+void file_allocate(const struct log_file *file, int descriptor, uint64_t offset, uint64_t bytes) {
+    if (file->is_on_ext4)
+        fallocate(descriptor, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)bytes);
 }
 
 int file_write_at(int descriptor, const void *data, size_t length, uint64_t offset) {
@@ -105,6 +114,8 @@ int file_create(struct log_file *file, const char *directory, const char *stem, 
     int descriptor = realpath(directory, file->path) ? create_unused(file, stem) : -1;
     if (descriptor < 0)
         return errno;
+    struct statfs system;
+    file->is_on_ext4 = fstatfs(descriptor, &system) == 0 && system.f_type == EXT4_SUPER_MAGIC;
     struct cudaspy_header header = {
         .version = CUDASPY_FORMAT_VERSION, .header_bytes = sizeof header, .end_offset = sizeof header};
     memcpy(header.magic, CUDASPY_MAGIC, sizeof header.magic);
@@ -117,8 +128,8 @@ int file_create(struct log_file *file, const char *directory, const char *stem, 
 }
 
 /* Storing into a hole raises SIGBUS on a full disk, and on a network file system first fetches the page from the
- * server. A write only takes pages and quota, whereas fallocate waits for the disk or the server, where it is offered
- * at all. Makes the file `wanted_end` long, or as near to that as there is room for. */
+ * server. A write takes pages and quota without asking one. Makes the file `wanted_end` long, or as long as there is
+ * room for. */
 static int write_zeros(struct log_file *file, uint64_t wanted_end) {
     static char zeros[STEP_LEAST_BYTES];
     struct iovec parts[WINDOW_BYTES / sizeof zeros];
@@ -138,6 +149,7 @@ static int extend(struct log_file *file, int descriptor, uint64_t needed_end) {
     /* After exit only a few frees follow, and nothing will trim the file again. */
     wanted = file->header->exit_us ? round_up(needed_end, 4 * KIB) : min_of(wanted, end + file->step_most_bytes);
     wanted = max_of(wanted, needed_end);
+    file_allocate(file, descriptor, end, wanted - end);
     while (file->allocated_bytes < needed_end) {
         int error = write_zeros(file, wanted);
         if (error) {

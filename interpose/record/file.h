@@ -19,6 +19,7 @@ struct log_file {
     uint64_t end_offset;           /* our own copy: whoever can write the file can change the header */
     uint64_t window_offset, allocated_bytes;
     uint64_t step_most_bytes; /* how far ahead of the records the file may be allocated */
+    bool is_on_ext4;
     struct cudaspy_header unmapped_header;
     struct descriptor descriptor; /* see file_check */
     char path[PATH_MAX];
@@ -32,6 +33,9 @@ int file_adopt(struct log_file *file, struct descriptor descriptor, struct cudas
 
 /* Call before using `descriptor`. Opens the file again if the program has closed it. */
 int file_check(struct log_file *file);
+
+/* Call before writing that range of the log, or of a file beside it. */
+void file_allocate(const struct log_file *file, int descriptor, uint64_t offset, uint64_t bytes);
 
 int file_write_at(int descriptor, const void *data, size_t length, uint64_t offset);
 

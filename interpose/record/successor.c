@@ -47,6 +47,7 @@ int successor_create(struct successor *successor, struct log_file *log) {
     }
     /* This locks it before it has the log's name, or a reader could take the process for dead. */
     successor->descriptor = descriptor_keep(number);
+    successor->log = log;
     successor->written_bytes = sizeof(struct cudaspy_header);
     return 0;
 }
@@ -56,6 +57,7 @@ bool successor_is_open(const struct successor *successor) {
 }
 
 static void flush(struct successor *successor) {
+    file_allocate(successor->log, successor->descriptor.number, successor->written_bytes, successor->buffered_bytes);
     if (!successor->error)
         successor->error = file_write_at(successor->descriptor.number, successor->buffer, successor->buffered_bytes,
                                          successor->written_bytes);

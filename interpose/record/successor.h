@@ -6,6 +6,7 @@
 #include "record/file.h"
 
 struct successor {
+    const struct log_file *log;
     struct descriptor descriptor; /* after the take-over, that of the previous log */
     int error;                    /* of the first write that failed */
     bool has_name;
