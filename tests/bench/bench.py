@@ -238,7 +238,9 @@ def remote_directory():
             yield directory
         return
     with tempfile.TemporaryDirectory() as server, tempfile.TemporaryDirectory() as client:
-        output(["bindfs", "--no-allow-other", server, client])
+        # Unless told, libfuse 2 takes a request for each page. Version 3 does not, and refuses the option.
+        large_writes = ["-o", "big_writes"] if output(["bindfs", "--fuse-version"]).startswith("2") else []
+        output(["bindfs", "--no-allow-other", *large_writes, server, client])
         try:
             yield client
         finally:
