@@ -239,7 +239,7 @@ def remote_directory():
         return
     with tempfile.TemporaryDirectory() as server, tempfile.TemporaryDirectory() as client:
         # Unless told, libfuse 2 takes a request for each page. Version 3 does not, and refuses the option.
-        large_writes = ["-o", "big_writes"] if output(["bindfs", "--fuse-version"]).startswith("2") else []
+        large_writes = ["-o", "big_writes"] if "version 2." in output(["bindfs", "--fuse-version"]) else []
         output(["bindfs", "--no-allow-other", *large_writes, server, client])
         try:
             yield client
