@@ -251,10 +251,8 @@ static __attribute__((noinline)) void play_change(struct replay *replay, const s
 /* Plays that change, and those after it while they only start and end blocks and their time brings nothing due. */
 static __attribute__((noinline, flatten)) const struct change *
 play_blocks(struct replay *restrict replay, const struct change *change, const struct change *end) {
-    const bool is_large = replay->live.capacity >= TABLE_SMALL_SLOTS;
     do {
-        if (is_large)
-            TABLE_PREFETCH(&replay->live, struct block, change[CHANGES_LOOKAHEAD].key);
+        TABLE_PREFETCH(&replay->live, struct block, change[CHANGES_LOOKAHEAD].key);
         if (change->type == CUDASPY_FREE) {
             struct block *block = TABLE_FIND(&replay->live, struct block, change->key);
             if (block)
