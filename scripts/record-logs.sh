@@ -34,6 +34,8 @@ for job in adam_state bert_lightning convnext cupy_sweep deep_mlp eager_attentio
     stored_exception validation_graphs vision_transformer; do
     record $job --limit 8G -- python3 everyday.py $job
 done
+record fine_tune_swapped --limit 8G --fallback swap -- python3 everyday.py fine_tune steps=6
+record graph_pools --limit 6G -- python3 census_jobs.py graph_pools
 record generation_expandable --limit 8G -- env PYTORCH_ALLOC_CONF=expandable_segments:True python3 everyday.py generation
 record killed_under_shrink --limit 8G --fallback shrink -- python3 everyday.py killed_in_first_step
 record partly_rescued --limit 8G --fallback shrink --host-max 1G -- python3 everyday.py deep_mlp

@@ -1,7 +1,7 @@
 """Times cudaspy beside each peer that is installed: bench.py BUILD [SECTION...]
 
 Contenders take turns within each round, so drift hits all alike. Figures are medians, with the range of the middle
-half of the rounds in brackets.
+half of the rounds in brackets. BASELINE names another build of the library, to take turns with this one on the GPU.
 """
 
 import glob
@@ -21,6 +21,8 @@ from pathlib import Path
 HERE, BUILD = Path(__file__).resolve().parent, Path(sys.argv[1]).resolve()
 CUDASPY, WORKLOAD = str(BUILD / "cudaspy"), str(BUILD / "tests/bench/workload")
 RECORD = ["env", f"LD_PRELOAD={BUILD}/libcudaspy.so", "CUDASPY_QUIET=1"]
+BASELINE = os.environ.get("BASELINE")
+OTHER_BUILDS = {"the baseline": ["env", f"LD_PRELOAD={BASELINE}", "CUDASPY_QUIET=1"]} if BASELINE else {}
 SIMULATED = ["env", f"LD_LIBRARY_PATH={BUILD}/sim"]
 ROUNDS = int(os.environ.get("ROUNDS", "7"))
 SLICES, COPIES = 100, 4
@@ -136,6 +138,7 @@ def compare_in_slices(title, commands, rounds=ROUNDS):
 
 def gpu():
     prefixes = {"bare": [], "cudaspy": RECORD, "with an unused fallback": [*RECORD, "CUDASPY_FALLBACK=wait,shrink"]}
+    prefixes |= OTHER_BUILDS
     if (BUILD / "tests/bench/cupti_recorder.so").exists():
         prefixes["CUPTI, no stacks"] = ["env", f"CUDA_INJECTION64_PATH={BUILD}/tests/bench/cupti_recorder.so"]
     added = {
@@ -146,10 +149,9 @@ def gpu():
     }
     threads = [WORKLOAD, "synchronous", "800", "8", "1000", "29", "64"]
     spinning = [*threads, str(max(1, round(added["synchronous"])))]
-    compare_in_slices(
-        "synchronous pair, 8 threads",
-        {"bare": threads, "cudaspy": RECORD + threads, "spinning for one thread's added time": spinning},
-    )
+    commands = {"bare": threads, "cudaspy": RECORD + threads, "spinning for one thread's added time": spinning}
+    commands |= {name: prefix + threads for name, prefix in OTHER_BUILDS.items()}
+    compare_in_slices("synchronous pair, 8 threads", commands)
 
 
 def gpu_peers():
@@ -206,6 +208,7 @@ def pools():
 def pytorch():
     script = [sys.executable, str(HERE / "torch_steps.py")]
     commands = {"bare": script, "cudaspy": RECORD + script, "PyTorch's recorder": [*script, "history"]}
+    commands |= {name: prefix + script for name, prefix in OTHER_BUILDS.items()}
     rounds = {"tensor": 8 * ROUNDS, "launch-bound": 20 * ROUNDS, "gpu-bound": (ROUNDS + 1) // 2}
     compare_workloads("PyTorch", commands, rounds)
     print(f"report on that run: {run_measured([CUDASPY, 'report'])[0]:.2f} s")

@@ -1,13 +1,14 @@
 """Everyday jobs that do not fit a card of 8 GiB: everyday.py NAME [SETTING=VALUE...].
 
 Each setting is one of the changes that a report can advise. `everyday.py --measure 'NAME SETTING=VALUE'...` makes
-several runs, and prints for each whether it finished, and the peak of its tensors in bytes.
+several runs, and prints for each whether it finished, and the peak of its tensors in bytes, with any that was refused.
 """
 
 import contextlib
 import gc
 import io
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -377,6 +378,11 @@ def run(name, *words):
     function(SimpleNamespace(**{**settings, **changes}))
 
 
+def refused_bytes(error):
+    found = re.search(r"Tried to allocate ([0-9.]+) ([KMG])iB", str(error))
+    return int(float(found[1]) * 1024 ** ("KMG".index(found[2]) + 1)) if found else 0
+
+
 def measure(words):
     cupy = sys.modules.get("cupy")
     sys.last_value = None
@@ -386,14 +392,14 @@ def measure(words):
         cupy.get_default_memory_pool().free_all_blocks()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
-    finished = 1
+    finished, wanted = 1, 0
     try:
         run(*words.split())
-    except (torch.OutOfMemoryError, MemoryError):
-        finished = 0
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        finished, wanted = 0, torch.cuda.memory_allocated() + refused_bytes(error)
     cupy = sys.modules.get("cupy")
     pooled = cupy.get_default_memory_pool().used_bytes() if cupy else 0
-    print(finished, torch.cuda.max_memory_allocated() + pooled, words, flush=True)
+    print(finished, max(torch.cuda.max_memory_allocated(), wanted) + pooled, words, flush=True)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,9 @@ static const struct answer {
     {"lora_trainer", TOO_LARGE, "lora_trainer", NULL, "Step 1", "smaller-batch checkpointing", "fewer-trainable"},
     {"vision_transformer", TOO_LARGE, "everyday.py:158", NULL, "Step 1", "smaller-batch checkpointing mixed-precision",
      "chunked-loss"},
-    {"resnet", TOO_LARGE, "everyday.py:158", NULL, "how much more was to come is unknown", "smaller-batch", "no-grad"},
+    {"resnet", TOO_LARGE, "everyday.py:169", NULL, "The whole step needs about", "smaller-batch", "no-grad"},
+    {"graph_pools", TOO_LARGE, "graph_pools", NULL, "private pools hold 4.9 GiB", "share-graph-pool", "smaller-batch"},
+    {"fine_tune_swapped", "rescued", "loss_of", NULL, "In each step it moved 14.0 GiB in", "smaller-batch", "swap"},
     {"bert_lightning", TOO_LARGE, "training_step", NULL, "Step 1", "smaller-batch checkpointing", "no-grad"},
     {"deep_mlp", TOO_LARGE, "loss_of", NULL, "Step 1", "smaller-batch checkpointing smaller-batch", "chunked-loss"},
     {"train_tagger", TOO_LARGE, "validate", NULL, "Training fitted", "no-grad", "smaller-batch"},
@@ -120,6 +122,11 @@ static const struct measurement {
     {"deep_mlp", "smaller-batch", 13697, 7073},
     {"adam_state", "stateless-optimizer", 8066, 3266},
     {"large_model", "half-precision", 9666, 4898},
+    {"resnet", "smaller-batch", 16266, 6341},
+    {"resnet", "checkpointing", 16266, 6732},
+    {"efficientnet", "smaller-batch", 26360, 7080},
+    {"convnext", "smaller-batch", 16787, 6716},
+    {"second_copy", "map-location", 7747, 6723},
     {"large_state", "lighter-optimizer", 11587, 5845},
     {"large_state", "fewer-trainable", 11587, 2381},
     {"long_sequence", "fewer-tokens", 15090, 6221},
@@ -137,7 +144,9 @@ TEST_EACH(forecasts_and_savings_are_near_what_was_measured, SIMULATED, measureme
     json_object *value = report(text_format("$SOURCE/tests/logs/%s.cudaspy-pack", measured->job));
     double context = (double)ledger_bytes(at(last_failure(value), "/ledger"), "context") / MIB, saving = 0;
     double need = (double)NUMBER(value, "/verdict/need/likely_bytes") / MIB;
-    if (strcmp(TEXT(value, "/verdict/name"), "leak") != 0 && !NUMBER(value, "/verdict/need/growth_bytes"))
+    bool grows = strcmp(TEXT(value, "/verdict/name"), "leak") == 0 || NUMBER(value, "/verdict/need/growth_bytes");
+    /* A checkpoint does not say how much of it is still to be read. */
+    if (!grows && strcmp(measured->remedy, "map-location") != 0)
         ck_assert_double_eq_tol(need / (measured->peak + context), 1, 0.10);
     for (size_t index = 0; index < LENGTH(value, "/verdict/remedies") && saving == 0; index++)
         if (strcmp(TEXT(value, "/verdict/remedies/%zu/id", index), measured->remedy) == 0)
@@ -151,7 +160,8 @@ static const struct {
     uint64_t fitted, too_large;
 } batches[] = {
     {"fine_tune", 6, 8},        {"eager_attention", 2, 3},  {"lora_trainer", 5, 7}, {"vision_transformer", 112, 141},
-    {"bert_lightning", 17, 22}, {"deep_mlp", 24576, 30721},
+    {"bert_lightning", 17, 22}, {"deep_mlp", 24576, 30721}, {"resnet", 72, 91},     {"efficientnet", 42, 53},
+    {"convnext", 36, 46},
 };
 
 TEST_EACH(the_advised_batch_fits_and_is_four_fifths_of_the_largest, SIMULATED, batches) {

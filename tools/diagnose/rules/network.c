@@ -125,7 +125,7 @@ static bool checkpoint(const struct shortage *shortage, struct forecast *forecas
     remedy->kind = traits & TRAIT_TRANSFORMERS ? REMEDY_CHECKPOINTING_TRANSFORMERS : REMEDY_CHECKPOINTING;
     /* Each layer keeps its input, and one at a time is computed again. Without a count of layers, a quarter is
      * typical, and more where the first stages are the largest. */
-    uint64_t kept_bytes = forecast->saved_bytes / (forecast->has_stages ? 3 : 4);
+    uint64_t kept_bytes = forecast->has_stages ? forecast->saved_bytes / 5 * 2 : forecast->saved_bytes / 4;
     if (forecast->layer_bytes)
         kept_bytes = forecast->layers * forecast->hidden_bytes;
     forecast->saved_bytes = min_of(forecast->saved_bytes, kept_bytes);
