@@ -278,11 +278,13 @@ static struct rhythm judge_process(const struct process *process, uint64_t settl
     return rhythm;
 }
 
-/* Whether the program went on without that memory when it was last refused at the same place. */
-static bool has_gone_without(const struct process *process) {
-    size_t first = process->judged->episode.first;
-    const struct failure *earlier = first ? &process->failures.items[first - 1] : NULL;
-    return earlier && earlier->origin == process->judged->origin && earlier->episode.sequel != SEQUEL_GOT_IT;
+bool rhythm_is_routine(const struct process *process, const struct failure *failure) {
+    for (size_t index = failure->episode.first; index-- > 0;) {
+        const struct failure *earlier = &process->failures.items[index];
+        if (earlier->origin == failure->origin && earlier->episode.outcome != OUTCOME_FATAL)
+            return earlier->episode.sequel != SEQUEL_GOT_IT;
+    }
+    return false;
 }
 
 struct rhythm rhythm_find(const struct model *model, uint64_t settle_us, uint64_t now_unix_us) {
@@ -293,7 +295,7 @@ struct rhythm rhythm_find(const struct model *model, uint64_t settle_us, uint64_
         uint64_t failed_us = failed->start_unix_us + failed->failures.items[failed->judged->episode.first].time_us;
         if (excess(now_unix_us, failed_us) > max_of(PATIENCE * settle_us, RETRY_MOST_US))
             return (struct rhythm){RHYTHM_STUCK};
-        if (!has_gone_without(failed))
+        if (!rhythm_is_routine(failed, failed->judged))
             return (struct rhythm){RHYTHM_UNSETTLED};
     }
     struct rhythm found = {RHYTHM_UNSETTLED};

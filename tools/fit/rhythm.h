@@ -21,6 +21,9 @@ struct rhythm {
     bool varies;           /* its iterations' peaks differ */
 };
 
+/* Whether the program has been refused at the same place before, and went on without that memory. */
+bool rhythm_is_routine(const struct process *process, const struct failure *failure);
+
 /* `settle_us` is the while. The model is of the logs as they were at `now_unix_us`. */
 struct rhythm rhythm_find(const struct model *model, uint64_t settle_us, uint64_t now_unix_us);
 

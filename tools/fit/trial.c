@@ -122,11 +122,11 @@ static bool counts_against(const struct process *process, const struct failure *
     return !TABLE_FIND(&habits, struct habit, key);
 }
 
-/* A program that was stopped while it went round its loop had no time to get past its last refusal. */
+/* A program that was stopped while it went round its loop had no time to get past its last refusals. Earlier ones at
+ * the same place speak for them. */
 static bool is_pending(const struct trial *trial, const struct process *process, const struct failure *failure) {
     return trial->was_stopped && trial->rhythm.state != RHYTHM_STUCK && process->ended == ENDED_RUNNING &&
-           process->judged && failure->episode.outcome == OUTCOME_FATAL &&
-           failure->episode.first == process->judged->episode.first && failure->episode.first > 0;
+           failure->episode.outcome == OUTCOME_FATAL && rhythm_is_routine(process, failure);
 }
 
 static const struct failure *find_refusal(const struct model *model, const struct trial *trial, bool none_has_fitted,
