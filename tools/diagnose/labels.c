@@ -15,6 +15,19 @@ static bool goes_by_holder(const struct holding *part) {
     return *holder_of(part) && (part->role == CUDASPY_HELD || (is_passing && part->series.shape == SHAPE_GROWING));
 }
 
+static const char *purpose_label(const struct holding *part, const char *role_label) {
+    if (part->topic)
+        return part->topic;
+    return part->named ? text_format("%s (%s)", role_label, part->named->element) : role_label;
+}
+
+static const char *purpose_detail(const struct holding *part) {
+    const char *item_noun = part->site->purpose->item_noun;
+    if (item_noun && part->named && part->blocks == 1)
+        return text_count(part->named->items, item_noun);
+    return text_count(part->blocks, site_noun(part->site));
+}
+
 const char *part_label(const struct holding *part) {
     static const char *const roles[CUDASPY_ROLE_COUNT] = {[CUDASPY_WEIGHTS] = "weights",
                                                           [CUDASPY_GRADIENTS] = "gradients",
@@ -24,10 +37,8 @@ const char *part_label(const struct holding *part) {
                                                           [CUDASPY_TEMPORARY] = "temporaries",
                                                           [CUDASPY_GARBAGE] = "garbage"};
     const char *label = roles[part->role] ? roles[part->role] : part->site->label;
-    if (part->site->purpose && part->topic)
-        return part->topic;
-    if (part->site->purpose && part->named)
-        return text_format("%s (%s)", label, part->named->element);
+    if (part->site->purpose)
+        return purpose_label(part, label);
     if (part->topic == topic_checkpoint || (part->topic == topic_loss && part->role == CUDASPY_TEMPORARY))
         return part->topic;
     if (goes_by_holder(part))
@@ -60,9 +71,9 @@ static const char *layers_text(const struct moment *moment) {
 
 const char *part_detail(const struct moment *moment, const struct holding *part) {
     const char *holder = holder_of(part);
-    if (part->site->purpose && part->named && part->blocks == 1)
-        return text_count(part->named->items, part->role == CUDASPY_WEIGHTS ? "layer" : "token");
-    if (!part->role || part->site->purpose || (part->role == CUDASPY_HELD && !*holder))
+    if (part->site->purpose)
+        return purpose_detail(part);
+    if (!part->role || (part->role == CUDASPY_HELD && !*holder))
         return text_count(part->blocks, site_noun(part->site));
     if (part->role == CUDASPY_WEIGHTS && *holder)
         return text_format("%.*s", (int)strcspn(holder, ".["), holder);

@@ -158,6 +158,10 @@ static inline bool site_is_unpooled(const struct site *site) {
     return allocator_is(site->allocator, ALLOCATOR_HAS_NO_POOL);
 }
 
+static inline bool site_purpose_is(const struct site *site, enum purpose_trait trait) {
+    return site->purpose && site->purpose->traits & trait;
+}
+
 /* "tensor", "View" or "block". */
 static inline const char *site_noun(const struct site *site) {
     bool is_allocators = site->memory == TENSOR_MEMORY || site_is_unpooled(site);

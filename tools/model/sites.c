@@ -259,7 +259,7 @@ static const struct frame *caller_of(const struct process *process, const struct
 }
 
 const struct frame *sites_telling_caller(const struct process *process, const struct site *site, unsigned stack) {
-    const struct frame *caller = caller_of(process, site, stack);
+    const struct frame *caller = site->purpose ? NULL : caller_of(process, site, stack);
     if (!caller || caller->role != ROLE_USER)
         return NULL;
     ARRAY_EACH (process->origins, origin)

@@ -8,7 +8,8 @@
 /* Once symbols are resolved. */
 void sites_name(struct process *process);
 
-/* The user's frame that called the site in this stack, if the site has other callers too; or NULL. */
+/* The user's frame that called the site in this stack, if the site is named by a frame and has other callers too; or
+ * NULL. */
 const struct frame *sites_telling_caller(const struct process *process, const struct site *site, unsigned stack);
 
 /* A function in this stack that was passed over only for being small, and so may be more than a wrapper; or NULL. */

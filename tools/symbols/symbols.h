@@ -50,11 +50,23 @@ enum frame_trait {
     TRAIT_ONE_OPERATION = 1 << 25, /* one of JAX's own functions, as against one that the program has compiled */
 };
 
-/* What a library with no pool allocates for beneath one of its functions. */
+enum purpose_trait {
+    /* A model has one or two such buffers, so many of them are a leak, and a larger one is no leak. */
+    PURPOSE_HAS_FEW_BUFFERS = 1 << 0,
+    /* Its size follows from the model and its settings, never from the free memory. */
+    PURPOSE_SIZED_BY_MODEL = 1 << 1,
+    /* The user changes it through the library's flags, so advice about the code that allocates it is no use. */
+    PURPOSE_SET_BY_FLAGS = 1 << 2,
+};
+
+/* What a library with no pool allocates for beneath one of its functions. It names the site and the ledger's row. */
 struct purpose {
     const char *function_prefixes;
     enum cudaspy_role role;
-    const char *site_label, *topic; /* the topic is NULL if the role says it all */
+    const char *site_label;
+    const char *topic;     /* NULL if the role is enough */
+    const char *item_noun; /* what a buffer's label counts, or NULL */
+    unsigned traits;
 };
 
 struct module;

@@ -61,10 +61,11 @@ static enum leak_kind kind_of(const struct suspects *suspects, const struct hold
         return KEPT_BY_ERROR;
     if (lot->named && strstr(lot->named->holder, "plan cache"))
         return IN_PLAN_CACHE;
-    /* The scratch pool only grows to what the largest batch needs. */
-    if (lot->site->purpose)
-        return lot->series.shape == SHAPE_GROWING && !lot->site->uses_handles && !lot->series.by_replacing ? PILES_UP
-                                                                                                           : NO_LEAK;
+    if (site_purpose_is(lot->site, PURPOSE_HAS_FEW_BUFFERS)) {
+        /* One buffer grows by being replaced, or by mapping more handles. */
+        bool is_one_buffer = lot->site->uses_handles || lot->series.by_replacing;
+        return lot->series.shape == SHAPE_GROWING && !is_one_buffer ? PILES_UP : NO_LEAK;
+    }
     if (lot->role == CUDASPY_KV_CACHE && (lot->series.by_replacing || !holding_is_collected(lot)))
         return NO_LEAK;
     if (!lot->series.by_replacing)
@@ -140,8 +141,7 @@ static void describe_pile(const struct leak *leak, struct finding *finding) {
                         keeps_graphs(leak) ? " through its tensors' graphs" : "", label, growth_text(leak));
     } else {
         bool is_plain = lot->site->memory != TENSOR_MEMORY && !site_is_unpooled(lot->site);
-        const struct frame *caller =
-            lot->site->purpose ? NULL : sites_telling_caller(finding->process, lot->site, lot->stack);
+        const struct frame *caller = sites_telling_caller(finding->process, lot->site, lot->stack);
         finding->summary =
             text_format("%s grew %s, and keeps %s in %s.%s", label, growth_text(leak), SIZE_TEXT(leak->bytes),
                         text_count(leak->blocks, is_plain ? "buffer" : site_noun(lot->site)),

@@ -38,7 +38,7 @@ bool rule_oversized_request(const struct shortage *shortage, struct finding *fin
                                    shortage->site->label, SIZE_TEXT(bytes), SIZE_TEXT(total_bytes));
     uint64_t room_bytes = max_of(excess(total_bytes, shortage->ledger->own_bytes), total_bytes / 100 + 1);
     advise_on_size(shortage, finding);
-    bool is_advised = shortage->site->purpose && finding->remedies.count;
+    bool is_advised = site_purpose_is(shortage->site, PURPOSE_SET_BY_FLAGS) && finding->remedies.count;
     if (!is_advised && !advise_on_network(shortage, finding))
         finding_advise(finding, REMEDY_REDUCE_SIZE, shortage->site,
                        .value = text_format("%.1f", ceil(10 * (double)bytes / (double)room_bytes) / 10));

@@ -96,7 +96,8 @@ static bool is_saved(const struct shortage *shortage, const struct holding *part
 /* A line that asked right after the program had read the free memory, and holds most of that. */
 static bool follows_card(const struct shortage *shortage, const struct holding *part) {
     uint64_t reading_bytes = shortage->failure->reading_bytes;
-    bool is_sized_by_model = (part->role && part->role < CUDASPY_KV_CACHE) || part->site->purpose;
+    bool is_sized_by_model =
+        (part->role && part->role < CUDASPY_KV_CACHE) || site_purpose_is(part->site, PURPOSE_SIZED_BY_MODEL);
     if (part->bytes > reading_bytes || part->bytes < reading_bytes / 4 * 3 || part->site == shortage->site ||
         part->series.frees_others || is_sized_by_model)
         return false;
@@ -212,8 +213,9 @@ static void add_doubts(const struct shortage *shortage, struct finding *finding)
     ARRAY_EACH (shortage->moment->parts, part) {
         bool is_known = (part->role && part->role != CUDASPY_HELD) || part->topic == topic_checkpoint ||
                         part->site->owner == OWNER_CUDA_LIBRARY;
-        /* A model has one or two buffers of each purpose. */
-        is_known &= !part->site->purpose || part->site->uses_handles || part->blocks <= 2;
+        /* One buffer can be made of many handles. */
+        if (site_purpose_is(part->site, PURPOSE_HAS_FEW_BUFFERS) && !part->site->uses_handles && part->blocks > 2)
+            is_known = false;
         bool piled_up = part->series.iterations > 1 || (part->blocks > 2 && !part->series.frees_others);
         uint64_t enough_bytes = shortage->over_bytes + (part->site == shortage->site ? 0 : need->unfinished_bytes / 4);
         if (!is_known && piled_up && part->bytes >= enough_bytes && part->series.shape != SHAPE_SAWTOOTH) {
@@ -284,7 +286,7 @@ bool rule_working_set(const struct shortage *shortage, struct finding *finding) 
         advise_on_blocks(shortage, finding);
     if (stale && !is_loading)
         advise_on_stale(stale, finding);
-    if (!stale && !shortage->site->purpose)
+    if (!stale && !site_purpose_is(shortage->site, PURPOSE_SET_BY_FLAGS))
         advise_on_replacing(shortage, finding);
     if (may_fit_without_gaps(shortage))
         advise_in_terms_of(shortage->site->allocator, TROUBLE_GAPS, shortage, finding);
