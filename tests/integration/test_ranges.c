@@ -47,11 +47,22 @@ TEST(a_profiler_keeps_its_ranges_and_the_report_says_so, SIMULATED) {
     build();
     write_file("tool.c",
                "int puts(const char *); int InitializeInjectionNvtx2(void *table) { return puts(\"tool\"); }");
-    must("cc -shared -fPIC -o libprofiler.so tool.c");
-    assert_contains(shell("NVTX_INJECTION64_PATH=$PWD/libprofiler.so $CUDASPY run -- ./ranges").out, "tool");
+    must("cc -shared -fPIC -o cudaspy_rival.so tool.c");
+    assert_contains(shell("NVTX_INJECTION64_PATH=$PWD/cudaspy_rival.so $CUDASPY run -- ./ranges").out, "tool");
     json_object *value = report("");
     ck_assert_uint_eq(LENGTH(value, "/processes/0/phases"), 0);
-    assert_contains(TEXT(value, "/notes"), "they go to libprofiler.so");
+    assert_contains(TEXT(value, "/notes"), "they go to cudaspy_rival.so");
+}
+
+TEST(ranges_are_phases_in_a_notebook_and_when_no_tool_is_named, SIMULATED) {
+    /* The shell takes the place of Python, and ignores the argument that is added for a kernel. */
+    static const char *const launchers[] = {"$CUDASPY ipykernel --dir . --connection kernel.json -- sh -c ./ranges",
+                                            "NVTX_INJECTION64_PATH= $CUDASPY run -- ./ranges"};
+    build();
+    for (size_t index = 0; index < COUNT_OF(launchers); index++) {
+        shell("rm -f *.cudaspy; %s", launchers[index]);
+        ck_assert_str_eq(TEXT(last_failure(report("")), "/phase"), "saving");
+    }
 }
 
 TEST(ranges_do_no_harm_when_they_are_not_wanted, SIMULATED) {

@@ -6,6 +6,7 @@
 #include "diagnose/cause.h"
 #include "diagnose/job.h"
 #include "diagnose/rule.h"
+#include "launch/installation.h"
 
 #define RULE_NAME(name, function, title) name,
 
@@ -276,7 +277,7 @@ static void note_allocators(const struct process *process, text_list *notes) {
         else if (process->unseen_because[id])
             text_add(notes, "%s was left alone, because %s", ledger_cache_name(id), process->unseen_because[id]);
     const char *range_tool = process_setting(process, NVTX_VARIABLE);
-    if (range_tool && *range_tool && !strstr(basename(range_tool), "cudaspy"))
+    if (installation_ranges_are_taken(range_tool))
         text_add(notes, "NVTX ranges are not shown as phases, because they go to %s", basename(range_tool));
     uint64_t probes = 0;
     ARRAY_EACH (process->failures, failure)

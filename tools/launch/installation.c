@@ -32,3 +32,11 @@ const char *installation_library(void) {
              directory);
     return NULL;
 }
+
+bool installation_is_library(const char *path) {
+    return text_starts(basename(path), LIBRARY_STEM);
+}
+
+bool installation_ranges_are_taken(const char *range_tool) {
+    return range_tool && *range_tool && !installation_is_library(range_tool);
+}

@@ -24,9 +24,19 @@ static const char *preload_with(const char *library) {
     const char *others = getenv("LD_PRELOAD"), *list = library;
     char *rest = text_format("%s", others ? others : "");
     for (const char *entry; (entry = strsep(&rest, PRELOAD_SEPARATORS)) != NULL;)
-        if (*entry && !text_starts(basename(entry), LIBRARY_STEM))
+        if (*entry && !installation_is_library(entry))
             list = text_format("%s:%s", list, entry);
     return list;
+}
+
+static text_list environment_for(const char *library, const char *directory, const char *name) {
+    text_list environment = {0};
+    text_add(&environment, "LD_PRELOAD=%s", preload_with(library));
+    if (!installation_ranges_are_taken(getenv(NVTX_VARIABLE)))
+        text_add(&environment, NVTX_VARIABLE "=%s", library);
+    text_add(&environment, "CUDASPY_DIR=%s", directory);
+    text_add(&environment, RUN_VARIABLE "=%s", name);
+    return environment;
 }
 
 /* A part of a name is "PID-MAILBOX-TIME". The mailbox's own name has the time too, since pids are used again. */
@@ -64,13 +74,7 @@ bool recording_begin(struct recording *recording) {
         name = text_format("%s/%s", outer, name);
     }
     recording->run = logs_expect_run(name, directory);
-    ARRAY_ADD(recording->environment, text_format("LD_PRELOAD=%s", preload_with(library)));
-    /* A profiler that is around this run keeps its ranges. */
-    const char *range_tool = getenv(NVTX_VARIABLE);
-    if (!range_tool || text_starts(basename(range_tool), LIBRARY_STEM))
-        ARRAY_ADD(recording->environment, text_format(NVTX_VARIABLE "=%s", library));
-    ARRAY_ADD(recording->environment, text_format("CUDASPY_DIR=%s", directory));
-    ARRAY_ADD(recording->environment, text_format(RUN_VARIABLE "=%s", name));
+    recording->environment = environment_for(library, directory, name);
     return true;
 }
 
@@ -83,9 +87,9 @@ bool recording_take_on(const char *directory, const char *name) {
         int folder = open(text_format("%.*s", (int)(basename(library) - library), library), O_PATH);
         library = text_format("/proc/%d/fd/%d/" LIBRARY_NAME, getpid(), folder);
     }
-    setenv("LD_PRELOAD", preload_with(library), 1);
-    setenv("CUDASPY_DIR", files_absolute(directory), 1);
-    setenv(RUN_VARIABLE, name, 1);
+    text_list environment = environment_for(library, files_absolute(directory), name);
+    ARRAY_EACH (environment, entry)
+        putenv((char *)*entry);
     return true;
 }
 
