@@ -22,7 +22,8 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP
 LIBRARY_SOURCES := $(wildcard interpose/*/*.c interpose/*/*/*.c interpose/*/*.S)
 LIBRARY_FLAGS = -Iinterpose $(CUDA_FLAGS) -fPIC -fvisibility=hidden -fno-plt
 PROGRAM_SOURCES := $(wildcard tools/*.c tools/*/*.c tools/*/*/*.c)
-PROGRAM_FLAGS := -Itools -DCUDASPY_VERSION='"$(VERSION)"'
+# Packing neighbouring counters into vectors makes the replay slower.
+PROGRAM_FLAGS := -Itools -DCUDASPY_VERSION='"$(VERSION)"' -fno-tree-slp-vectorize
 DEMANGLER := -l:libstdc++.so.6
 SYSTEM_LIBRARIES := -ldw -lelf -ljson-c -lz
 PROGRAM_LIBRARIES := $(SYSTEM_LIBRARIES) $(DEMANGLER) -ldl -lm -pthread
