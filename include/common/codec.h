@@ -59,7 +59,7 @@ CODEC_INLINE uint8_t *codec_put_word(uint8_t *out, uint64_t value) {
 CODEC_INLINE uint64_t codec_close_up(uint64_t word) {
     word = (word & 0x007f007f007f007fU) | (word & 0x7f007f007f007f00U) >> 1;
     word = (word & 0x00003fff00003fffU) | (word & 0x3fff00003fff0000U) >> 2;
-    return (word & 0x000000000fffffffU) | (word & 0x0fffffff00000000U) >> 4;
+    return (uint32_t)word | word >> 32 << 28;
 }
 
 /* Returns the low 64 bits; *top gets those above. */
@@ -108,8 +108,8 @@ CODEC_INLINE uint8_t *codec_put_size(uint8_t *out, uint64_t value) {
 }
 
 CODEC_INLINE uint64_t codec_size_of(uint64_t bits, uint64_t top) {
-    uint64_t negative = bits >> 2 & 1, magnitude = (bits >> 3 | top << 61) << codec_shift(bits & 3);
-    return (magnitude ^ -negative) + negative;
+    static const int64_t units[] = {1, 1 << 9, 1 << 16, 1 << 21, -1, -(1 << 9), -(1 << 16), -(1 << 21)};
+    return (bits >> 3 | top << 61) * (uint64_t)units[bits & 7];
 }
 
 CODEC_INLINE uint64_t codec_get_size(const uint8_t **in) {

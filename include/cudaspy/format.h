@@ -62,15 +62,23 @@ enum cudaspy_kind {
     CUDASPY_KIND_COUNT
 };
 
-/* Blocks of different kinds can share a number: a tensor starts where its segment does. This key cannot, and is
- * never zero. */
-static inline uint64_t cudaspy_block_key(uint64_t kind, uint64_t address) {
+/* Blocks of different kinds can share a number: a tensor starts where its segment does. Those in one space cannot. */
+static inline uint8_t cudaspy_kind_space(uint64_t kind) {
     static const uint8_t spaces[CUDASPY_KIND_COUNT] = {[CUDASPY_KIND_VMM] = 1,
                                                        [CUDASPY_KIND_HOST_VMM] = 1,
                                                        [CUDASPY_KIND_ARRAY] = 2,
                                                        [CUDASPY_KIND_REGISTERED] = 3,
                                                        [CUDASPY_KIND_TENSOR] = 4};
-    return address << 3 | (spaces[kind] + 1U);
+    return (uint8_t)(spaces[kind] + 1);
+}
+
+static inline uint64_t cudaspy_space_key(uint8_t space, uint64_t address) {
+    return address << 3 | space;
+}
+
+/* No two live blocks have the same key, and it is never zero. */
+static inline uint64_t cudaspy_block_key(uint64_t kind, uint64_t address) {
+    return cudaspy_space_key(cudaspy_kind_space(kind), address);
 }
 
 static inline uint64_t cudaspy_key_address(uint64_t key) {

@@ -20,15 +20,16 @@ static void assert_contexts_ended(json_object *process, uint64_t blocks) {
 }
 
 TEST(the_end_of_a_context_is_one_record_and_reads_as_a_free_of_each_block, SIMULATED) {
-    must(TWO_CARDS "$RECORD $PROGRAMS/logging ends_contexts 1000 && mv *.cudaspy log");
+    /* The later contexts end with more blocks than one batch of changes holds. */
+    must(TWO_CARDS "$RECORD $PROGRAMS/logging ends_contexts 5000 && mv *.cudaspy log");
     static struct stream stream;
     struct log log;
     ck_assert_ptr_null(log_open(&log, "log"));
     log_rewind(&log, &stream);
     for (struct cudaspy_record record; stream_next(&stream, &record);)
         ck_assert_uint_ne(record.type, CUDASPY_FREE);
-    assert_contexts_ended(at(report("log"), "/processes/0"), 1000);
-    ck_assert_str_eq(must("$CUDASPY events log | grep ' free ' | grep -c cuDevicePrimaryCtxReset"), "7000\n");
+    assert_contexts_ended(at(report("log"), "/processes/0"), 5000);
+    ck_assert_str_eq(must("$CUDASPY events log | grep ' free ' | grep -c cuDevicePrimaryCtxReset"), "35000\n");
 }
 
 TEST(the_end_of_a_context_survives_folding, SIMULATED) {

@@ -122,9 +122,9 @@ TEST(the_quick_reader_agrees_with_the_decoder, SIMULATED) {
         if (quick_peek(start, buffer + sizeof buffer, &block) && quick_read_fields(&reader, start, &block)) {
             quick_pass(&reader, start, &block);
             quickly_read++;
-            if (quick_type(&block) != written.type || block.origin != written.alloc.origin ||
-                block.address != address || block.bytes != written.alloc.bytes || written.alloc.absent_bytes ||
-                reader.thread != written.thread || reader.time_us != written.time_us)
+            if (block.type != written.type || block.origin != written.alloc.origin || block.address != address ||
+                block.bytes != written.alloc.bytes || written.alloc.absent_bytes || reader.thread != written.thread ||
+                reader.time_us != written.time_us)
                 ck_abort_msg("round %" PRIu64, round);
         }
         reader = writer;

@@ -62,6 +62,16 @@ void array_reserve(void *items_pointer, size_t *capacity, size_t count, size_t i
     memcpy(items_pointer, &items, sizeof items);
 }
 
+void array_extend(void *items_pointer, size_t *count, size_t *capacity, size_t least_count, size_t item_bytes) {
+    if (least_count <= *count)
+        return;
+    array_reserve(items_pointer, capacity, least_count, item_bytes);
+    char *items;
+    memcpy(&items, items_pointer, sizeof items);
+    memset(items + *count * item_bytes, 0, (least_count - *count) * item_bytes);
+    *count = least_count;
+}
+
 int array_compare_keys(const void *left, const void *right) {
     return ORDER(*(const uint64_t *)left, *(const uint64_t *)right);
 }

@@ -28,6 +28,11 @@ void *memory_required(void *memory) __attribute__((returns_nonnull));
 
 void array_reserve(void *items_pointer, size_t *capacity, size_t count, size_t item_bytes);
 
+void array_extend(void *items_pointer, size_t *count, size_t *capacity, size_t least_count, size_t item_bytes);
+
+/* Adds zeroed items until there are that many. */
+#define ARRAY_EXTEND(array, least_count) \
+    array_extend(&(array).items, &(array).count, &(array).capacity, (least_count), sizeof *(array).items)
 #define ARRAY_PUSH(array, ...)                                                                   \
     (array_reserve(&(array).items, &(array).capacity, (array).count + 1, sizeof *(array).items), \
      (array).items[(array).count] = (__VA_ARGS__), &(array).items[(array).count++])

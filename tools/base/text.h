@@ -17,6 +17,21 @@ char *text_clean(struct cudaspy_text text);
 char *text_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 char *text_vformat(const char *format, va_list arguments) __attribute__((format(printf, 1, 0)));
 
+enum { TEXT_NUMBER_BYTES = 20 };
+
+/* For the few places where printf would take most of a command's time. Writes the number in base 10 or 16, padded on
+ * the left to `width`, and returns its end. It may overwrite TEXT_NUMBER_BYTES in all, and adds no NUL. */
+static inline char *text_put_number(char *at, uint64_t number, unsigned base, size_t width, char padding) {
+    char field[2 * TEXT_NUMBER_BYTES], *end = field + TEXT_NUMBER_BYTES, *start = end;
+    memset(field, padding, sizeof field);
+    do
+        *--start = "0123456789abcdef"[number % base];
+    while (number /= base);
+    size_t length = max_of((size_t)(end - start), width);
+    memcpy(at, end - length, TEXT_NUMBER_BYTES);
+    return at + length;
+}
+
 /* "1 block", "3 blocks". */
 char *text_count(uint64_t count, const char *noun);
 

@@ -22,16 +22,8 @@ static bool passes(const struct filter *filter, const struct event *event) {
            (!filter->site || (event->site && strcasestr(event->site->label, filter->site)));
 }
 
-/* printf would take four fifths of this command's time. */
 static inline char *put_number(char *at, uint64_t number, unsigned base, size_t width, char padding, char after) {
-    char digits[20], *end = digits + sizeof digits, *start = end;
-    do
-        *--start = "0123456789abcdef"[number % base];
-    while (number /= base);
-    for (size_t length = (size_t)(end - start); length < width; length++)
-        *at++ = padding;
-    while (start < end)
-        *at++ = *start++;
+    at = text_put_number(at, number, base, width, padding);
     *at = after;
     return at + 1;
 }
@@ -55,12 +47,12 @@ static void print_event(const struct event *event, void *data) {
     at = put_number(at, event->bytes, 10, 12, ' ', ' ');
     at = put_number(stpcpy(at, "0x"), event->address, 16, 12, '0', ' ');
     at = stpcpy(put_number(at, event->result, 10, 6, ' ', ' '), " ");
-    fwrite(line, 1, (size_t)(at - line), stdout);
+    fwrite_unlocked(line, 1, (size_t)(at - line), stdout);
     if (event->site)
-        fputs(event->site->label, stdout);
+        fputs_unlocked(event->site->label, stdout);
     if (event->detail)
         printf("%s%s", event->site ? ": " : "", event->detail);
-    putchar('\n');
+    putchar_unlocked('\n');
     if (filter->stacks && event->stack)
         text_stack(&filter->screen, filter->process, event->stack, "        ", SIZE_MAX);
 }

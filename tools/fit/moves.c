@@ -4,14 +4,9 @@
 #include "model/changes.h"
 #include "model/stack.h"
 
-struct live_block {
-    uint64_t key;
-    struct move move;
-};
-
 struct reader {
     const struct process *process;
-    struct table live;
+    ARRAY(struct move) allocations; /* by slot; the origin is 0 where no block that takes room is live */
     /* By device, the latest allocation. */
     struct move latest[DEVICES_MAX];
 };
@@ -34,65 +29,45 @@ static bool read_request(struct reader *reader, uint32_t origin, uint64_t bytes,
     return true;
 }
 
-static struct move end_block(struct reader *reader, struct live_block *block, uint64_t time_us) {
-    struct move move = block->move;
-    move.kind = MOVE_FREE;
-    move.time_us = time_us;
-    TABLE_REMOVE(&reader->live, block);
-    return move;
-}
-
-static void end_context(struct reader *reader, const struct cudaspy_record *record,
-                        void (*visit)(const struct move *, void *), void *data) {
-    const struct origin *origins = reader->process->origins.items;
-    TABLE_EACH (&reader->live, struct live_block, block)
-        while (block->key && origins[block->move.origin].context == record->released.context) {
-            struct move move = end_block(reader, block, record->time_us);
-            visit(&move, data);
-        }
-}
-
 static bool read_block(struct reader *reader, const struct change *change, struct move *move) {
-    move->block_key = change->key;
-    if (change->type != CUDASPY_FREE) {
-        move->kind = MOVE_ALLOCATION;
-        if (!read_request(reader, change->origin, change->bytes, move))
-            return false;
-        TABLE_PUT(&reader->live, struct live_block, change->key)->move = *move;
-        return true;
+    struct move *allocation = &reader->allocations.items[change->slot];
+    if (change->type == CUDASPY_FREE) {
+        *move = *allocation;
+        move->kind = MOVE_FREE;
+        move->time_us = change->time_us;
+        allocation->origin = 0;
+        return move->origin != 0;
     }
-    struct live_block *block = TABLE_FIND(&reader->live, struct live_block, change->key);
-    if (!block)
+    move->kind = MOVE_ALLOCATION;
+    move->block_key = change->key;
+    if (!read_request(reader, change->origin, change->bytes, move))
         return false;
-    *move = end_block(reader, block, change->time_us);
+    *allocation = *move;
     return true;
 }
 
 void moves_visit(const struct process *process, const struct failure *refusal,
                  void (*visit)(const struct move *, void *), void *data) {
     struct reader reader = {process};
-    uint64_t ordinal = 0;
     changes_start(process);
     for (const struct batch *batch; (batch = changes_next()) != NULL;) {
         const struct cudaspy_record *record = batch->records;
+        ARRAY_EXTEND(reader.allocations, batch->slot_count);
         for (const struct change *change = batch->changes; change < batch->changes + batch->count; change++) {
             struct move move = {.time_us = change->time_us, .kind = MOVE_LAUNCHES};
             bool is_move = change->type == CUDASPY_WORK && record->work.flags & CUDASPY_WORK_LAUNCHED;
             if (change_is_block(change)) {
                 is_move = read_block(&reader, change, &move);
-            } else if (change->type == CUDASPY_RELEASED) {
-                end_context(&reader, record, visit, data);
-            } else if (refusal && refusal->ordinal == ordinal) {
+            } else if (refusal && refusal->ordinal == change_ordinal(batch, change)) {
                 move.kind = MOVE_REFUSAL;
                 is_move = read_request(&reader, refusal->origin, refusal->bytes, &move);
             }
             if (is_move)
                 visit(&move, data);
             record += change->has_record;
-            ordinal++;
         }
     }
-    TABLE_CLEAR(&reader.live, struct live_block);
+    ARRAY_FREE(reader.allocations);
 }
 
 struct aftermath {

@@ -63,8 +63,7 @@ static uint32_t source_of(struct writer *writer, const struct move *move) {
         }
         *number = known->number;
     }
-    while (writer->tallies.count < *number)
-        ARRAY_ADD(writer->tallies, (struct tally){0});
+    ARRAY_EXTEND(writer->tallies, *number);
     return *number - 1;
 }
 

@@ -9,6 +9,7 @@ enum { DEVICES_MAX = CUDASPY_NO_DEVICE + 1 };
 
 enum memory_class { DEVICE_MEMORY, TENSOR_MEMORY, HOST_MEMORY, IMPORTED_MEMORY, MEMORY_CLASSES };
 
+struct origin;
 struct process;
 
 struct block {
@@ -22,10 +23,19 @@ struct block {
 /* A block starts or ends. */
 struct block_event {
     const struct block *block;
+    const struct origin *origin; /* the block's */
     uint64_t time_us;
     uint32_t thread;
     /* At a start: it is live again after a refused free. At an end: no call freed it. */
     bool is_implied;
 };
+
+/* Returns whether the level is a new peak. Most are not, and then this stores nothing. */
+static inline bool raise_peak(uint64_t *peak, uint64_t level) {
+    if (level <= *peak)
+        return false;
+    *peak = level;
+    return true;
+}
 
 #endif

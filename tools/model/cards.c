@@ -39,8 +39,9 @@ struct cards *cards_start(const struct process *process) {
 }
 
 /* `sign` is 1 or -1. Returns the block's card. */
-static inline struct card *place(struct cards *cards, const struct block *block, uint64_t sign) {
-    const struct origin *origin = &cards->origins[block->origin];
+static inline struct card *count_block(struct cards *cards, const struct block_event *event, uint64_t sign) {
+    const struct block *block = event->block;
+    const struct origin *origin = event->origin;
     struct card *card = cards->devices[origin->device];
     uint64_t bytes = block->bytes - block->absent_bytes;
     card->resident_bytes[origin->kind] += sign * bytes;
@@ -59,12 +60,12 @@ static inline struct card *place(struct cards *cards, const struct block *block,
 }
 
 void cards_allocated(struct cards *cards, const struct block_event *event) {
-    place(cards, event->block, 1);
+    count_block(cards, event, 1);
 }
 
 void cards_freed(struct cards *cards, const struct block_event *event) {
-    struct card *card = place(cards, event->block, UINT64_MAX);
-    card->peak_trapped_bytes = max_of(card->peak_trapped_bytes, card->pages.trapped_bytes);
+    struct card *card = count_block(cards, event, UINT64_MAX);
+    raise_peak(&card->peak_trapped_bytes, card->pages.trapped_bytes);
 }
 
 struct footprint cards_footprint(const struct cards *cards, unsigned device) {

@@ -50,7 +50,7 @@ struct episodes *episodes_start(const struct process *process) {
     return episodes;
 }
 
-bool episodes_want_blocks(const struct episodes *episodes) {
+bool episodes_want_allocations(const struct episodes *episodes) {
     return episodes->failures.count > 0;
 }
 

@@ -12,8 +12,8 @@ struct episodes;
 struct episodes *episodes_start(const struct process *process);
 void episodes_record(struct episodes *episodes, const struct cudaspy_record *record);
 
-/* While this is false, allocations and frees can be left out. */
-bool episodes_want_blocks(const struct episodes *episodes);
+/* While this is false, allocations can be left out. Frees always can. */
+bool episodes_want_allocations(const struct episodes *episodes);
 
 /* Each belongs to the latest failure: a snapshot to that thread's, and a census to the latest shortage. */
 void episodes_add_snapshot(struct episodes *episodes, uint32_t thread, const struct snapshot *snapshot);

@@ -1,39 +1,41 @@
 #include "model/events.h"
 
 #include "common/options.h"
+#include "model/changes.h"
 
 const char *const event_kind_names[] = {"alloc", "free", "failure", "reading", "rescue",
                                         "mark",  "call", "census",  NULL};
 
-struct live {
-    uint64_t key, bytes;
-    const struct site *site;
-    const struct origin *origin;
-};
+static const struct site *site_of(const struct process *process, const struct origin *origin) {
+    return origin->site ? origin_site(process, origin) : NULL;
+}
 
 static void take_origin(struct event *event, const struct process *process, uint64_t number) {
     const struct origin *origin = &process->origins.items[number];
     event->device = origin->device;
     event->stack = origin->stack;
     event->call = origin->call;
-    event->site = origin->site ? &process->sites.items[origin->site] : NULL;
+    event->site = site_of(process, origin);
     event->block_kind = origin->kind;
 }
 
-static void describe_block(struct event *event, const struct process *process, const struct cudaspy_record *record,
-                           struct table *blocks) {
-    take_origin(event, process, record->alloc.origin);
-    event->address = record->alloc.address;
-    struct live *block = TABLE_PUT(blocks, struct live, cudaspy_block_key(event->block_kind, event->address));
-    event->kind = record->type == CUDASPY_FREE ? EVENT_FREE : EVENT_ALLOC;
+/* `block` is the one in the change's slot. */
+static void describe_block(struct event *event, const struct process *process, const struct change *change,
+                           struct block *block) {
+    take_origin(event, process, change->origin);
+    event->address = cudaspy_key_address(change->key);
+    event->kind = change->type == CUDASPY_FREE ? EVENT_FREE : EVENT_ALLOC;
     if (event->kind == EVENT_ALLOC)
-        *block =
-            (struct live){block->key, record->alloc.bytes, event->site, &process->origins.items[record->alloc.origin]};
+        *block = (struct block){.bytes = change->bytes, .origin = change->origin};
+    const struct origin *origin = &process->origins.items[block->origin];
     event->bytes = block->bytes;
-    event->site = block->site;
-    if (event->kind == EVENT_FREE)
-        TABLE_REMOVE(blocks, block);
-    if (record->type == CUDASPY_UNFREE)
+    event->site = site_of(process, origin);
+    /* One call can end blocks of several kinds. */
+    if (change->is_implied && change->slot) {
+        event->device = origin->device;
+        event->block_kind = origin->kind;
+    }
+    if (change->type == CUDASPY_UNFREE)
         event->detail = text_format("live again: its free was refused");
 }
 
@@ -146,38 +148,21 @@ static bool describe(struct event *event, const struct process *process, const s
     }
 }
 
-/* A free for each of its blocks. */
-static void end_context(struct event event, const struct process *process, const struct cudaspy_released *released,
-                        struct table *blocks, void (*visit)(const struct event *, void *), void *data) {
-    take_origin(&event, process, released->origin);
-    event.kind = EVENT_FREE;
-    TABLE_EACH (blocks, struct live, block)
-        while (block->key && block->origin->context == released->context) {
-            event.device = block->origin->device;
-            event.block_kind = block->origin->kind;
-            event.address = cudaspy_key_address(block->key);
-            event.bytes = block->bytes;
-            event.site = block->site;
-            visit(&event, data);
-            TABLE_REMOVE(blocks, block);
-        }
-}
-
 void events_visit(const struct process *process, void (*visit)(const struct event *, void *), void *data) {
-    static struct stream stream;
-    struct table blocks = {0};
-    struct cudaspy_record record;
-    log_rewind(process->log, &stream);
-    for (uint64_t ordinal = 0; ordinal < process->record_count && stream_next(&stream, &record); ordinal++) {
-        struct event event = {EVENT_CALL, record.time_us, record.thread, CUDASPY_NO_DEVICE};
-        if (record.type == CUDASPY_RELEASED)
-            end_context(event, process, &record.released, &blocks, visit, data);
-        if (record.type == CUDASPY_ALLOC || record.type == CUDASPY_UNFREE || record.type == CUDASPY_FREE)
-            describe_block(&event, process, &record, &blocks);
-        else if (!describe(&event, process, &record))
-            continue;
-        visit(&event, data);
-        memory_free((void *)event.detail);
+    block_list blocks = {0};
+    changes_start(process);
+    for (const struct batch *batch; (batch = changes_next()) != NULL;) {
+        const struct cudaspy_record *record = batch->records;
+        ARRAY_EXTEND(blocks, batch->slot_count);
+        for (const struct change *change = batch->changes; change < batch->changes + batch->count; change++) {
+            struct event event = {EVENT_CALL, change->time_us, change->thread, CUDASPY_NO_DEVICE};
+            if (change_is_block(change))
+                describe_block(&event, process, change, &blocks.items[change->slot]);
+            if (change_is_block(change) || describe(&event, process, record))
+                visit(&event, data);
+            memory_free((void *)event.detail);
+            record += change->has_record;
+        }
     }
-    TABLE_CLEAR(&blocks, struct live);
+    ARRAY_FREE(blocks);
 }

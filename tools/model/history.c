@@ -12,6 +12,7 @@ struct track {
     uint64_t changes, changed_us;
     struct window *open; /* NULL between windows */
     size_t next_still;
+    uint64_t due_change; /* that of the next still */
 };
 
 struct history {
@@ -19,6 +20,7 @@ struct history {
     const struct cards *cards;
     struct laps *laps;
     uint64_t slice_us, window_changes, live_blocks, most_blocks;
+    bool has_due;
     ARRAY(struct track) tracks;
     struct track *by_device[DEVICES_MAX];
     /* By origin. */
@@ -41,6 +43,7 @@ struct history *history_start(struct process *process, const struct totals *tota
     *history = (struct history){.process = process,
                                 .cards = cards,
                                 .laps = laps_start(process),
+                                .has_due = true,
                                 .slice_us = process->duration_us / process->history_slices + 1,
                                 .window_changes = process->record_count / process->history_slices + 1,
                                 .bands = memory_new(process->origins.count),
@@ -56,7 +59,7 @@ struct history *history_start(struct process *process, const struct totals *tota
     return history;
 }
 
-static void set_fullest(const struct history *history, const struct track *track) {
+static __attribute__((noinline)) void set_fullest(const struct history *history, const struct track *track) {
     struct window *window = track->open;
     struct footprint footprint = cards_footprint(history->cards, track->device->number);
     window->time_us = track->changed_us;
@@ -68,21 +71,22 @@ static void set_fullest(const struct history *history, const struct track *track
     memcpy(window->band_bytes, track->band_bytes, sizeof window->band_bytes);
 }
 
-static void open_window(const struct history *history, struct track *track) {
+static __attribute__((noinline)) void open_window(const struct history *history, struct track *track) {
     track->open = ARRAY_PUSH(track->result->windows, (struct window){track->changed_us, track->changes,
                                                                      track->usage[DEVICE_MEMORY].live_bytes});
     set_fullest(history, track);
 }
 
 /* `wins_tie` lets a later reading replace an earlier one at the same level. */
-static void note_change(const struct history *history, struct track *track, uint64_t time_us, bool wins_tie) {
-    track->changes++;
+static void note_change(struct history *history, struct track *track, uint64_t time_us, bool wins_tie) {
+    if (++track->changes >= track->due_change)
+        history->has_due = true;
     track->changed_us = time_us;
     if (!track->open || track->changes - track->open->first_change >= history->window_changes) {
         open_window(history, track);
         return;
     }
-    track->open->most_live_bytes = max_of(track->open->most_live_bytes, track->usage[DEVICE_MEMORY].live_bytes);
+    raise_peak(&track->open->most_live_bytes, track->usage[DEVICE_MEMORY].live_bytes);
     if (track->used_bytes + wins_tie > track->open->used_bytes)
         set_fullest(history, track);
 }
@@ -104,10 +108,10 @@ uint64_t history_advance(struct history *history, uint64_t time_us) {
 /* `sign` is 1 or -1. */
 static void count_block(struct history *history, const struct block_event *event, uint64_t sign) {
     const struct block *block = event->block;
-    struct track *track = history->by_device[history->process->origins.items[block->origin].device];
+    struct track *track = history->by_device[event->origin->device];
     uint8_t band = history->bands[block->origin];
     history->live_blocks += sign;
-    history->most_blocks = max_of(history->most_blocks, history->live_blocks);
+    raise_peak(&history->most_blocks, history->live_blocks);
     if (!track)
         return;
     if (band != NO_BAND) {
@@ -163,11 +167,18 @@ void history_judged(struct history *history, const struct failure *failure) {
     laps_failed(history->laps, failure);
 }
 
+bool history_has_due(const struct history *history) {
+    return history->has_due;
+}
+
 struct moment *history_due(struct history *history) {
-    ARRAY_EACH (history->tracks, track)
-        if (track->next_still < track->result->stills.count &&
-            track->result->stills.items[track->next_still].change <= track->changes)
+    ARRAY_EACH (history->tracks, track) {
+        bool has_more = track->next_still < track->result->stills.count;
+        track->due_change = has_more ? track->result->stills.items[track->next_still].change : UINT64_MAX;
+        if (track->due_change <= track->changes)
             return &track->result->stills.items[track->next_still++].moment;
+    }
+    history->has_due = false;
     return NULL;
 }
 

@@ -63,7 +63,10 @@ void history_freed(struct history *history, const struct block_event *event);
 void history_record(struct history *history, const struct cudaspy_record *record);
 void history_judged(struct history *history, const struct failure *failure);
 
-/* After each event, until it returns NULL: a moment to take now, of which only `device` is set. */
+/* Ask after each event. If so, call history_due until it returns NULL. */
+bool history_has_due(const struct history *history);
+
+/* A moment to take now, of which only `device` is set. */
 struct moment *history_due(struct history *history);
 
 void history_finish(struct history *history);

@@ -78,7 +78,7 @@ static void label_failure(const struct process *process, size_t failure_count, u
         }
 }
 
-void labels_record(struct labels *labels, struct process *process, struct table *live, size_t failure_count,
+void labels_record(struct labels *labels, struct process *process, struct block *block, size_t failure_count,
                    const struct cudaspy_record *record) {
     if (record->type != CUDASPY_LABEL)
         return;
@@ -87,7 +87,6 @@ void labels_record(struct labels *labels, struct process *process, struct table 
         label_failure(process, failure_count, record->thread, &process->labels.items[number - 1]->named);
         return;
     }
-    struct block *block = TABLE_FIND(live, struct block, cudaspy_block_key(CUDASPY_KIND_LINEAR, record->label.address));
     if (!block)
         return;
     block->label = number;

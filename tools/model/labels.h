@@ -15,8 +15,8 @@ struct labels {
     struct table numbers, at_sites;
 };
 
-/* `failure_count` of the process's failures have been reached. */
-void labels_record(struct labels *labels, struct process *process, struct table *live, size_t failure_count,
+/* `block` is the live one that a LABEL names, or NULL. `failure_count` of the process's failures have been reached. */
+void labels_record(struct labels *labels, struct process *process, struct block *block, size_t failure_count,
                    const struct cudaspy_record *record);
 
 void labels_release(struct labels *labels);

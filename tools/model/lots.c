@@ -105,6 +105,11 @@ static enum cudaspy_allocator_id cache_of(const struct sorter *sorter, const str
     return site->device == device->number && site_is_cache(site, device) ? site->allocator : CUDASPY_NO_ALLOCATOR;
 }
 
+static const struct block *find_block(const struct sorter *sorter, uint64_t key) {
+    size_t index = ARRAY_INDEX_FROM(sorter->blocks, key);
+    return index < sorter->blocks.count && sorter->blocks.items[index].key == key ? &sorter->blocks.items[index] : NULL;
+}
+
 static void list_segments(const struct sorter *sorter) {
     struct moment *moment = sorter->moment;
     ARRAY_EACH (sorter->blocks, block) {
@@ -119,8 +124,7 @@ static void list_segments(const struct sorter *sorter) {
     }
     /* An expandable segment gives memory back a mapping at a time, so each counts as a segment. */
     TABLE_EACH (cards_mappings(sorter->sources->cards), struct mapping, mapping) {
-        const struct block *block =
-            TABLE_FIND(sorter->sources->live, struct block, cudaspy_block_key(CUDASPY_KIND_VMM, mapping->handle));
+        const struct block *block = find_block(sorter, cudaspy_block_key(CUDASPY_KIND_VMM, mapping->handle));
         enum cudaspy_allocator_id allocator = block ? cache_of(sorter, block) : CUDASPY_NO_ALLOCATOR;
         if (allocator)
             ARRAY_ADD(moment->segments,
@@ -214,9 +218,9 @@ static void lay_tensors(struct sorter *sorter) {
 
 void lots_find(struct moment *moment, const struct lot_sources *sources, bool keeps_blocks) {
     struct sorter sorter = {sources, moment};
-    TABLE_EACH (sources->live, struct block, block) {
+    ARRAY_EACH (*sources->live, block) {
         const struct origin *origin = origin_of(&sorter, block);
-        if (origin->device != moment->device->number && origin->memory != HOST_MEMORY)
+        if (!block->key || (origin->device != moment->device->number && origin->memory != HOST_MEMORY))
             continue;
         count_block(&sorter, block);
         if (keeps_blocks || moment->device->has_tensors)

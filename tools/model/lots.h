@@ -6,7 +6,7 @@
 
 struct lot_sources {
     const struct process *process;
-    const struct table *live; /* of struct block */
+    const block_list *live; /* by slot; a slot that is not in use has the key 0 */
     const struct cards *cards;
     const struct census *census; /* or NULL */
 };

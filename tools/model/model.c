@@ -73,8 +73,11 @@ static void note_modules(struct model *model) {
 static void plan_history(const struct model *model, struct process *process, enum model_depth depth) {
     bool is_main = process == (model->judged ? model->judged : model->processes.items);
     uint64_t device_count = 0, sharers = is_main ? 1 : min_of(model->processes.count, DETAILED_PROCESSES_MOST);
-    process->history_slices = is_main ? MAIN_SLICES : DETAILED_SLICES;
+    size_t slices = is_main ? MAIN_SLICES : DETAILED_SLICES;
+    /* Stills are chosen from a first history, but bands need only the sites' peaks. */
+    process->history_slices = depth == MODEL_STILLS ? slices : 0;
     replay_process(process, MODEL_TOTALS, 0);
+    process->history_slices = slices;
     EACH_DEVICE (process, device)
         device_count++;
     EACH_DEVICE (process, device)

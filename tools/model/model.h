@@ -22,7 +22,7 @@ enum model_depth {
     MODEL_SUMMARY,
     MODEL_BLOCKS,   /* also the blocks at each peak, end and judged failure */
     MODEL_DETAILED, /* also a history by site, which takes a second replay */
-    MODEL_STILLS,   /* also whole moments all along that history */
+    MODEL_STILLS,   /* also whole moments all along that history, and when each iteration began */
 };
 
 /* Takes over `found`. */

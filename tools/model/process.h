@@ -131,6 +131,11 @@ const char *process_name(const struct process *process);
 /* By site number; the caller frees it. */
 uint64_t *sites_bytes_at_peak(const struct process *process);
 
+/* `count` includes the unused origin 0. */
+static inline bool origin_exists(uint64_t number, size_t count) {
+    return number - 1 < count - 1;
+}
+
 static inline const struct origin *failure_origin(const struct process *process, const struct failure *failure) {
     return &process->origins.items[failure->origin];
 }

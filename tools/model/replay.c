@@ -12,13 +12,15 @@ enum {
     /* Each takes a pass over the kept events, and smaller ones change no verdict. */
     REFINED_LOTS_MOST = 24,
 };
-/* Slots of the live set that failures other than the judged one may scan, in all. */
+/* What failures other than the judged one may cost in all, counted in origins looked at. A block costs a few. */
 #define SCAN_BUDGET (UINT64_C(1) << 24)
+enum { BLOCK_SCAN_COST = 4, LEAST_SCAN_COST = 1024 };
 
 struct replay {
     struct process *process;
+    const struct origin *origins;
     enum model_depth depth;
-    struct table live;
+    block_list live;   /* by slot; a slot that is not in use has the key 0 */
     uint64_t revision; /* changes with every event */
 
     struct totals *totals;
@@ -30,10 +32,8 @@ struct replay {
     struct timeline *timeline;
     struct phases *phases;
     struct labels labels;
-    struct history *history; /* or NULL */
-    bool feeds_iterations;
-    /* Whether the iterations, the overlaps or the history want this batch's blocks. Far from a failure none does. */
-    bool is_watched;
+    struct history *history;               /* or NULL */
+    bool feeds_iterations, feeds_overlaps; /* in this batch; far from a failure, neither */
 
     uint64_t ordinal, time_us, other_failure_us;
     uint64_t calm_until_us; /* neither that time nor the timeline's next slice comes before this */
@@ -92,7 +92,7 @@ static struct moment take_lesser_moment(struct replay *replay, struct failure *f
         same.free_bytes = moment.free_bytes;
         return same;
     }
-    uint64_t cost = replay->live.capacity + replay->process->origins.count + 1024;
+    uint64_t cost = BLOCK_SCAN_COST * replay->live.count + replay->process->origins.count + LEAST_SCAN_COST;
     if (failure->folded || replay->scan_budget < cost)
         return moment;
     replay->scan_budget -= cost;
@@ -131,7 +131,8 @@ static void reach_failure(struct replay *replay, struct failure *failure) {
         moment->free_bytes = UNKNOWN_BYTES;
 }
 
-static __attribute__((noinline)) void play_record(struct replay *replay, const struct cudaspy_record *record) {
+static __attribute__((noinline)) void play_record(struct replay *replay, struct block *block,
+                                                  const struct cudaspy_record *record) {
     struct process *process = replay->process;
     totals_record(replay->totals, record);
     cards_record(replay->cards, record);
@@ -141,7 +142,7 @@ static __attribute__((noinline)) void play_record(struct replay *replay, const s
     readings_record(replay->readings, record);
     overlaps_record(replay->overlaps, record);
     phases_record(replay->phases, record);
-    labels_record(&replay->labels, process, &replay->live, replay->next_failure, record);
+    labels_record(&replay->labels, process, block, replay->next_failure, record);
     if (replay->history)
         history_record(replay->history, record);
     replay->revision += record->type == CUDASPY_CALL;
@@ -154,54 +155,53 @@ static __attribute__((noinline)) void play_record(struct replay *replay, const s
         device->peak = take_moment(replay, device->number, NULL, true);
 }
 
-static __attribute__((noinline)) void show_end(struct replay *replay, struct block_event event) {
-    if (replay->feeds_iterations)
-        iterations_freed(replay->iterations, &event);
-    overlaps_freed(replay->overlaps, &event);
-    if (replay->history)
-        history_freed(replay->history, &event);
-}
-
-static __attribute__((noinline)) void show_start(struct replay *replay, struct block_event event) {
-    if (replay->feeds_iterations)
-        iterations_allocated(replay->iterations, &event);
-    overlaps_allocated(replay->overlaps, &event);
-    if (replay->history)
-        history_allocated(replay->history, &event);
-}
-
-static inline void end_block(struct replay *replay, struct block *block, const struct change *change, bool is_implied) {
-    const struct block_event event = {block, change->time_us, change->thread, is_implied};
+/* `in_detail` says whether the iterations, the overlaps or the history may want the event. */
+static inline void end_block(struct replay *replay, const struct change *change, bool is_implied, bool in_detail) {
+    struct block *block = &replay->live.items[change->slot];
+    const struct block_event event = {block, &replay->origins[block->origin], change->time_us, change->thread,
+                                      is_implied};
     totals_freed(replay->totals, &event);
     cards_freed(replay->cards, &event);
     piles_freed(replay->piles, &event);
-    if (replay->is_watched)
-        show_end(replay, event);
-    TABLE_REMOVE(&replay->live, block);
+    if (in_detail) {
+        if (replay->feeds_iterations)
+            iterations_freed(replay->iterations, &event);
+        if (replay->feeds_overlaps)
+            overlaps_freed(replay->overlaps, &event);
+        if (replay->history)
+            history_freed(replay->history, &event);
+    }
+    block->key = 0;
     replay->revision++;
 }
 
 /* Only a log that has lost records gives an address out twice. */
-static __attribute__((cold, noinline)) struct block *replace_block(struct replay *replay, struct block *stale,
-                                                                   const struct change *change) {
-    end_block(replay, stale, change, true);
-    return TABLE_PUT(&replay->live, struct block, change->key);
+static __attribute__((cold, noinline)) void end_stale_block(struct replay *replay, const struct change *change) {
+    end_block(replay, change, true, true);
 }
 
-static inline void start_block(struct replay *replay, const struct change *change, uint64_t absent_bytes) {
-    struct block *block = TABLE_PUT(&replay->live, struct block, change->key);
-    if (block->origin)
-        block = replace_block(replay, block, change);
+static inline void start_block(struct replay *replay, const struct change *change, uint64_t absent_bytes,
+                               bool in_detail) {
+    struct block *block = &replay->live.items[change->slot];
+    if (block->key)
+        end_stale_block(replay, change);
     *block = (struct block){change->key, change->bytes, absent_bytes, ++replay->revision, change->origin};
-    const struct block_event event = {block, change->time_us, change->thread, change->type == CUDASPY_UNFREE};
+    const struct block_event event = {block, &replay->origins[change->origin], change->time_us, change->thread,
+                                      change->type == CUDASPY_UNFREE};
     totals_allocated(replay->totals, &event);
     cards_allocated(replay->cards, &event);
     piles_allocated(replay->piles, &event);
     readings_allocated(replay->readings, &event);
     timeline_allocated(replay->timeline, &event);
     phases_allocated(replay->phases);
-    if (replay->is_watched)
-        show_start(replay, event);
+    if (in_detail) {
+        if (replay->feeds_iterations)
+            iterations_allocated(replay->iterations, &event);
+        if (replay->feeds_overlaps)
+            overlaps_allocated(replay->overlaps, &event);
+        if (replay->history)
+            history_allocated(replay->history, &event);
+    }
 }
 
 static void reach_other_failure(struct replay *replay) {
@@ -226,65 +226,67 @@ static __attribute__((noinline)) void take_stills(struct replay *replay, uint64_
         *still = take_moment(replay, still->device->number, NULL, true);
 }
 
-static void end_context(struct replay *replay, const struct change *change, uint64_t context) {
-    const struct origin *origins = replay->process->origins.items;
-    /* A removal moves a later entry into the same slot. */
-    TABLE_EACH (&replay->live, struct block, block)
-        while (block->key && origins[block->origin].context == context) {
-            end_block(replay, block, change, true);
-            if (replay->history)
-                take_stills(replay, change->time_us);
-        }
-}
-
 static __attribute__((noinline)) void play_change(struct replay *replay, const struct change *change,
                                                   const struct cudaspy_record *record) {
     replay->time_us = change->time_us;
     if (change_is_block(change))
-        start_block(replay, change, min_of(record->alloc.absent_bytes, change->bytes));
-    else if (change->type == CUDASPY_RELEASED)
-        end_context(replay, change, record->released.context);
+        start_block(replay, change, min_of(record->alloc.absent_bytes, change->bytes), true);
     else
-        play_record(replay, record);
+        play_record(replay, change->slot ? &replay->live.items[change->slot] : NULL, record);
 }
 
-/* Plays that change, and those after it while they only start and end blocks and their time brings nothing due. */
-static __attribute__((noinline, flatten)) const struct change *
-play_blocks(struct replay *restrict replay, const struct change *change, const struct change *end) {
+/* Plays that change, and those after it while they only start and end blocks and nothing falls due. Returns the next.
+ */
+static inline const struct change *play_blocks(struct replay *replay, const struct change *change,
+                                               const struct change *end, bool in_detail) {
     do {
-        TABLE_PREFETCH(&replay->live, struct block, change[CHANGES_LOOKAHEAD].key);
-        if (change->type == CUDASPY_FREE) {
-            struct block *block = TABLE_FIND(&replay->live, struct block, change->key);
-            if (block)
-                end_block(replay, block, change, change->is_implied);
-        } else {
-            start_block(replay, change, 0);
-        }
-    } while (++change < end && !change->has_record && change->time_us < replay->calm_until_us);
+        /* Beyond the batch's end the slot is left over from another, so the address is worked out as a number. */
+        __builtin_prefetch(
+            (void *)((uintptr_t)replay->live.items + change[CHANGES_LOOKAHEAD].slot * sizeof(struct block)));
+        if (change->type != CUDASPY_FREE)
+            start_block(replay, change, 0, in_detail);
+        else if (change->slot)
+            end_block(replay, change, change->is_implied, in_detail);
+        change++;
+        if (in_detail && replay->history && history_has_due(replay->history))
+            break;
+    } while (change < end && !change->has_record && change->time_us < replay->calm_until_us);
     return change;
+}
+
+/* The loop is compiled twice, with its consumers inlined, since most of a long log needs no detail. */
+static __attribute__((noinline, flatten)) const struct change *
+play_blocks_briefly(struct replay *restrict replay, const struct change *change, const struct change *end) {
+    return play_blocks(replay, change, end, false);
+}
+
+static __attribute__((noinline, flatten)) const struct change *
+play_blocks_in_detail(struct replay *restrict replay, const struct change *change, const struct change *end) {
+    return play_blocks(replay, change, end, true);
 }
 
 static void play(struct replay *replay, const struct batch *batch) {
     const struct cudaspy_record *record = batch->records;
     const struct change *end = batch->changes + batch->count;
-    uint64_t first_ordinal = replay->ordinal;
-    replay->feeds_iterations = iterations_want(replay->iterations, first_ordinal);
-    replay->is_watched = replay->feeds_iterations || replay->history ||
-                         overlaps_want(replay->overlaps, batch->changes->time_us, end[-1].time_us);
+    ARRAY_EXTEND(replay->live, batch->slot_count);
+    replay->feeds_iterations = iterations_want(replay->iterations, batch->first_ordinal);
+    replay->feeds_overlaps = overlaps_want(replay->overlaps, batch->changes->time_us, end[-1].time_us);
+    bool in_detail = replay->feeds_iterations || replay->feeds_overlaps || replay->history;
     for (const struct change *change = batch->changes; change < end;) {
         if (change->time_us >= replay->calm_until_us)
             pass_time(replay, change->time_us);
         if (change->has_record) {
-            replay->ordinal = first_ordinal + (uint64_t)(change - batch->changes);
+            replay->ordinal = change_ordinal(batch, change);
             play_change(replay, change++, record++);
+        } else if (in_detail) {
+            change = play_blocks_in_detail(replay, change, end);
         } else {
-            change = play_blocks(replay, change, replay->history ? change + 1 : end);
+            change = play_blocks_briefly(replay, change, end);
         }
-        if (replay->history)
+        if (replay->history && history_has_due(replay->history))
             take_stills(replay, change[-1].time_us);
     }
-    replay->ordinal = first_ordinal + batch->count;
-    replay->time_us = batch->changes[batch->count - 1].time_us;
+    replay->time_us = end[-1].time_us;
 }
 
 static void store_device(const struct replay *replay, struct device *device) {
@@ -320,6 +322,7 @@ static void store_results(struct replay *replay) {
 
 void replay_process(struct process *process, enum model_depth depth, uint64_t other_failure_unix_us) {
     struct replay replay = {.process = process,
+                            .origins = process->origins.items,
                             .depth = depth,
                             .totals = totals_start(process),
                             .cards = cards_start(process),
@@ -350,5 +353,5 @@ void replay_process(struct process *process, enum model_depth depth, uint64_t ot
     piles_release(replay.piles);
     cards_release(replay.cards);
     totals_release(replay.totals);
-    TABLE_CLEAR(&replay.live, struct block);
+    ARRAY_FREE(replay.live);
 }

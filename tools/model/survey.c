@@ -243,7 +243,7 @@ static void note_size(struct origin *origin, uint64_t bytes) {
 
 /* Records that name an origin first. */
 static inline bool survey_event(struct survey *survey, const struct cudaspy_record *record) {
-    if (record->alloc.origin == 0 || record->alloc.origin >= survey->process->origins.count)
+    if (!origin_exists(record->alloc.origin, survey->process->origins.count))
         return false;
     struct origin *origin = &survey->process->origins.items[record->alloc.origin];
     switch (record->type) {
@@ -303,16 +303,19 @@ static inline bool survey_record(struct survey *survey, const struct cudaspy_rec
     }
 }
 
-/* Most records are blocks from origins whose size is known already, and there is nothing to learn from them until a
- * failure makes each success matter. */
-static void skim_blocks(struct process *process, struct stream *stream) {
+/* Most records are blocks from origins whose size is known already, and there is nothing to learn from them. After a
+ * failure each allocation matters, and only frees can be passed over. */
+static void skim_blocks(struct process *process, struct stream *stream, bool skips_allocations) {
     const struct origin *origins = process->origins.items;
     const uint8_t *cursor = stream->cursor;
     struct codec codec = stream->codec;
     uint64_t count = 0, origin_count = process->origins.count;
     for (struct quick_block block; quick_peek(cursor, stream->limit, &block); count++) {
-        if (block.origin == 0 || block.origin >= origin_count ||
-            (quick_type(&block) == CUDASPY_ALLOC) > origins[block.origin].has_size)
+        if (!origin_exists(block.origin, origin_count))
+            break;
+        /* One comparison, because a branch on the type alone would often be mispredicted. */
+        bool can_skip_allocation = skips_allocations & origins[block.origin].has_size;
+        if ((block.type == CUDASPY_ALLOC) > can_skip_allocation)
             break;
         cursor = quick_pass(&codec, cursor, &block);
     }
@@ -349,8 +352,7 @@ void survey_process(struct process *process, struct symbols *symbols, struct epi
     uint64_t good_offset = stream_offset(&stream), reported_offset = good_offset;
     bool valid = true;
     for (struct cudaspy_record record;; process->record_count++) {
-        if (!episodes_want_blocks(episodes))
-            skim_blocks(process, &stream);
+        skim_blocks(process, &stream, !episodes_want_allocations(episodes));
         good_offset = stream_offset(&stream);
         process->duration_us = stream.codec.time_us;
         if (!stream_next(&stream, &record) || !(valid = survey_record(&survey, &record)))

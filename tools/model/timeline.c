@@ -12,7 +12,6 @@ struct curve {
 };
 
 struct timeline {
-    const struct origin *origins;
     const struct cards *cards;
     size_t slice;
     uint64_t slice_us;
@@ -21,7 +20,6 @@ struct timeline {
 
 struct timeline *timeline_start(const struct process *process, const struct totals *totals, const struct cards *cards) {
     struct timeline *timeline = NEW(struct timeline);
-    timeline->origins = process->origins.items;
     timeline->cards = cards;
     timeline->slice_us = process->duration_us / POINTS + 1;
     EACH_DEVICE (process, device) {
@@ -61,7 +59,7 @@ uint64_t timeline_advance(struct timeline *timeline, uint64_t time_us) {
 }
 
 void timeline_allocated(struct timeline *timeline, const struct block_event *event) {
-    unsigned device = timeline->origins[event->block->origin].device;
+    unsigned device = event->origin->device;
     struct curve *curve = timeline->curves[device];
     struct point *point = curve ? curve->current : NULL;
     if (!point)

@@ -10,9 +10,9 @@ struct device_totals {
 
 /* Where an origin's blocks are counted, looked up once. */
 struct account {
-    struct usage *site;
-    struct device_totals *device;
-    uint8_t memory, kind;
+    struct usage *site, *on_device;
+    struct sizes *sizes;
+    uint8_t memory;
     bool adds_to_cache;
 };
 
@@ -34,17 +34,24 @@ struct totals *totals_start(const struct process *process) {
         totals->devices[device] = process->devices[device] ? NEW(struct device_totals) : NULL;
     ARRAY_EACH (process->origins, origin) {
         const struct site *site = origin_site(process, origin);
-        totals->accounts[origin - process->origins.items] = (struct account){
-            &totals->sites[origin->site], totals->devices[origin->device], origin->memory, origin->kind,
-            origin->site && site_is_cache(site, process->devices[origin->device]) &&
-                !allocator_is(site->allocator, ALLOCATOR_COUNTS_CACHE)};
+        struct device_totals *device = totals->devices[origin->device];
+        if (!device)
+            continue;
+        bool is_cache = origin->site && site_is_cache(site, process->devices[origin->device]);
+        totals->accounts[origin - process->origins.items] =
+            (struct account){.site = &totals->sites[origin->site],
+                             .on_device = &device->usage[origin->memory],
+                             .sizes = &device->sizes,
+                             .memory = origin->memory,
+                             .adds_to_cache = is_cache && !allocator_is(site->allocator, ALLOCATOR_COUNTS_CACHE)};
     }
     return totals;
 }
 
-static inline void raise_level(struct usage *usage, uint64_t bytes) {
+/* Returns whether that is a new peak. */
+static inline bool raise_level(struct usage *usage, uint64_t bytes) {
     usage->live_bytes += bytes;
-    usage->peak_bytes = max_of(usage->peak_bytes, usage->live_bytes);
+    return raise_peak(&usage->peak_bytes, usage->live_bytes);
 }
 
 static inline void count_size(struct sizes *sizes, uint64_t size_class, uint64_t blocks, uint64_t bytes) {
@@ -60,40 +67,42 @@ static void resize_cache(struct sizes *sizes, uint64_t from_bytes, uint64_t to_b
 void totals_allocated(struct totals *totals, const struct block_event *event) {
     const struct block *block = event->block;
     const struct account *account = &totals->accounts[block->origin];
-    struct usage *on_device = &account->device->usage[account->memory];
-    struct sizes *sizes = &account->device->sizes;
-    if (account->memory == DEVICE_MEMORY && on_device->live_bytes + block->bytes > on_device->peak_bytes)
+    struct sizes *sizes = account->sizes;
+    uint64_t bytes = block->bytes;
+    if (raise_level(account->on_device, bytes) && account->memory == DEVICE_MEMORY)
         sizes->peak_time_us = event->time_us;
     account->site->live_blocks++;
-    raise_level(account->site, block->bytes);
-    raise_level(on_device, block->bytes);
-    raise_level(&totals->whole[account->memory], block->bytes);
+    raise_level(account->site, bytes);
+    raise_level(&totals->whole[account->memory], bytes);
     if (account->adds_to_cache)
-        resize_cache(sizes, 0, block->bytes);
+        resize_cache(sizes, 0, bytes);
     if (event->is_implied) {
         account->site->frees -= account->site->frees > 0;
         return;
     }
     account->site->allocations++;
-    account->site->allocated_bytes += block->bytes;
+    account->site->allocated_bytes += bytes;
     if (account->memory != DEVICE_MEMORY)
         return;
-    count_size(sizes, cudaspy_size_class(block->bytes), 1, block->bytes);
-    if (block->bytes > sizes->largest_granted_bytes && account->kind == CUDASPY_KIND_LINEAR && !block->absent_bytes &&
+    count_size(sizes, cudaspy_size_class(bytes), 1, bytes);
+    if (bytes > sizes->largest_granted_bytes && event->origin->kind == CUDASPY_KIND_LINEAR && !block->absent_bytes &&
         cudaspy_key_address(block->key) != totals->rescued_address)
-        sizes->largest_granted_bytes = block->bytes;
+        sizes->largest_granted_bytes = bytes;
 }
 
 void totals_freed(struct totals *totals, const struct block_event *event) {
     const struct account *account = &totals->accounts[event->block->origin];
-    account->site->frees += !event->is_implied;
-    account->site->released += event->is_implied;
+    uint64_t bytes = event->block->bytes;
+    if (event->is_implied)
+        account->site->released++;
+    else
+        account->site->frees++;
     account->site->live_blocks--;
-    account->site->live_bytes -= event->block->bytes;
-    account->device->usage[account->memory].live_bytes -= event->block->bytes;
-    totals->whole[account->memory].live_bytes -= event->block->bytes;
+    account->site->live_bytes -= bytes;
+    account->on_device->live_bytes -= bytes;
+    totals->whole[account->memory].live_bytes -= bytes;
     if (account->adds_to_cache)
-        resize_cache(&account->device->sizes, event->block->bytes, 0);
+        resize_cache(account->sizes, bytes, 0);
 }
 
 static void add_counts(struct usage *total, const struct usage *part) {
@@ -117,7 +126,7 @@ void totals_record(struct totals *totals, const struct cudaspy_record *record) {
         add_counts(account->site, &(struct usage){folded->blocks, excess(folded->blocks, folded->implied_frees),
                                                   folded->implied_frees, folded->bytes});
         if (account->memory == DEVICE_MEMORY)
-            count_size(&account->device->sizes, folded->size_class, folded->blocks, folded->bytes);
+            count_size(account->sizes, folded->size_class, folded->blocks, folded->bytes);
     }
 }
 

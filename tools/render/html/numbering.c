@@ -91,9 +91,14 @@ void numbers_append(number_list *list, const int64_t *numbers, size_t count) {
 }
 
 void page_add_numbers(json_object *parent, const char *key, number_list *numbers) {
-    char *text = memory_new(numbers->count * sizeof "-9223372036854775808" + sizeof "[]"), *end = stpcpy(text, "[");
-    ARRAY_EACH (*numbers, number)
-        end += sprintf(end, number == numbers->items ? "%" PRId64 : ",%" PRId64, *number);
+    char *text = memory_new(numbers->count * (sizeof ",-" + TEXT_NUMBER_BYTES) + sizeof "[]"), *end = stpcpy(text, "[");
+    ARRAY_EACH (*numbers, number) {
+        if (number != numbers->items)
+            *end++ = ',';
+        if (*number < 0)
+            *end++ = '-';
+        end = text_put_number(end, *number < 0 ? -(uint64_t)*number : (uint64_t)*number, 10, 0, ' ');
+    }
     stpcpy(end, "]");
     json_object_set_serializer(json_add_array(parent, key), json_object_userdata_to_json_string,
                                memory_required(strdup(text)), json_object_free_userdata);
