@@ -68,7 +68,7 @@ test:
 	@scripts/setup.sh test
 	@$(MAKE) --no-print-directory -s -j$(JOBS) check
 
-# TESTS picks by file or name: make check TESTS='verdicts fork'
+# TESTS picks by file, by name, or one case as a failure names it: make check TESTS='verdicts fork NAME-3'
 check: test-programs
 	CUDA_INCLUDE=$(abspath $(CUDA_INCLUDE)) $(BUILD)/tests/check $(TESTS)
 

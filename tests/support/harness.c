@@ -257,10 +257,13 @@ static void set_environment(void) {
     bypass_python_shim();
 }
 
-static bool is_chosen(const struct registered *entry, char **words) {
+/* A word is part of a file's or a test's name, or one case as a failure names it: NAME-3. */
+static bool is_chosen(const struct registered *entry, int index, char **words) {
+    char case_name[256];
+    snprintf(case_name, sizeof case_name, "%s-%d", entry->test->name, index);
     bool chosen = !*words;
     for (; *words; words++)
-        chosen |= strstr(entry->file, *words) || strstr(entry->test->name, *words);
+        chosen |= strstr(entry->file, *words) || strstr(entry->test->name, *words) || strcmp(case_name, *words) == 0;
     return chosen && entry->where & (on_real_gpu ? REAL : getenv("PACKAGES") ? SIMULATED | PACKAGED : SIMULATED);
 }
 
@@ -286,8 +289,9 @@ int main(int count, char **arguments) {
     check_set_max_msg_size(1 << 20);
     test_queue queue = {0};
     ARRAY_EACH (registered, entry)
-        for (int index = 0; index < (int)entry->count && is_chosen(entry, arguments + 1 + on_real_gpu); index++)
-            ARRAY_ADD(queue, ((struct queued_test){entry->file, entry->test, index}));
+        for (int index = 0; index < (int)entry->count; index++)
+            if (is_chosen(entry, index, arguments + 1 + on_real_gpu))
+                ARRAY_ADD(queue, ((struct queued_test){entry->file, entry->test, index}));
     size_t failed = queue.count - workers_run(&queue, workers);
     keep_logs();
     if (failed)
