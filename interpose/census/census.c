@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <sys/syscall.h>
 
-#include "census/ration.h"
+#include "census/quota.h"
 #include "census/reader.h"
 #include "common/proc.h"
 #include "record/options.h"
@@ -18,7 +18,7 @@ enum { PATIENCE_US = 250000 };
 enum stage {
     SETTLED,
     AWAITING_INTERPRETER,
-    OWED,      /* the ration put it off, until the failure proves fatal */
+    OWED,      /* the quota put it off, until the failure proves fatal */
     OWED_STALE /* and the program has allocated since */
 };
 
@@ -28,7 +28,7 @@ static UNDER_LOCK struct {
     pid_t pid;
     uint64_t refused_us;
     struct shortage_place place;
-    struct ration ration;
+    struct quota quota;
 } state;
 
 HOT_READ atomic_bool census_awaits_allocation;
@@ -70,7 +70,7 @@ static int read_heap(enum reader_occasion occasion, struct object *raised) {
 static int pay(enum reader_occasion occasion, enum reader_ending ending, struct object *raised) {
     record_lock();
     bool is_due = state.stage == OWED || (state.stage == OWED_STALE && occasion == AFTER_ESCAPE);
-    if (!is_due || (ending == ENDED_THREAD && !ration_take_thread_end(&state.ration))) {
+    if (!is_due || (ending == ENDED_THREAD && !quota_take_thread_end(&state.quota))) {
         record_unlock();
         return 0;
     }
@@ -169,7 +169,7 @@ static int at_safe_point(struct object *raised) {
     bool was_rescued = state.rescue_awaits;
     state.rescue_awaits = false;
     if (has_failed && !state.is_reading &&
-        ration_take_failure(&state.ration, state.place.stack, clock_us(CLOCK_MONOTONIC))) {
+        quota_take_failure(&state.quota, state.place.stack, clock_us(CLOCK_MONOTONIC))) {
         set_stage(SETTLED);
         return read_heap(AFTER_FAILURE, raised) == 0 ? watch_for_raises() : -1;
     }
@@ -220,7 +220,7 @@ COLD void census_rescued(void) {
     record_lock();
     if (is_failing_thread() && state.stage == AWAITING_INTERPRETER) {
         set_stage(SETTLED);
-        state.rescue_awaits |= ration_take_rescue(&state.ration);
+        state.rescue_awaits |= quota_take_rescue(&state.quota);
     }
     record_unlock();
 }

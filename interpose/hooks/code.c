@@ -116,7 +116,7 @@ CUresult code_unloaded(struct hook_call *call, CUresult result) {
     return code_loaded(call, result);
 }
 
-static APART void log_failed_launch(struct hook_call *call, CUfunction kernel) {
+static NOINLINE void log_failed_launch(struct hook_call *call, CUfunction kernel) {
     hook_start();
     CUstreamCaptureMode mode = driver_relax();
     struct cudaspy_failure failure = {.result = CUDA_ERROR_OUT_OF_MEMORY,

@@ -28,7 +28,7 @@ CUresult hook_watched(struct hook_call *call, CUresult result) {
     return result;
 }
 
-APART CUresult hook_noted(struct hook_call *call, CUresult result, uint64_t address, uint64_t bytes) {
+NOINLINE CUresult hook_noted(struct hook_call *call, CUresult result, uint64_t address, uint64_t bytes) {
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         hook_failed(call, (struct cudaspy_failure){.result = result, .bytes = bytes});
     else
@@ -44,7 +44,7 @@ struct attempt hook_allocating(struct hook_call *call, enum cudaspy_kind kind, u
     CUcontext context = driver_current_context();
     call->origin.device = (uint8_t)context_device_of_current(context);
     call->origin.context = contexts_number(context);
-    record_foresee(&call->origin);
+    record_prefetch(&call->origin);
     return (struct attempt){&call->origin, bytes};
 }
 

@@ -50,7 +50,7 @@ struct attempt pool_allocating(struct hook_call *call, CUmemoryPool pool, uint64
     call->origin.device = (uint8_t)device;
     /* A node takes no memory, so no limit applies to it. */
     call->origin.kind = (uint8_t)(captured ? CUDASPY_KIND_NONE : kind);
-    record_foresee(&call->origin);
+    record_prefetch(&call->origin);
     return (struct attempt){&call->origin, bytes, .pool = pool, .shape = SHAPE_POOLED};
 }
 

@@ -58,7 +58,7 @@ static bool is_recorded(struct torch_device device) {
 
 static HOT_READ _Atomic uint64_t logged_cache_bytes[CUDASPY_NO_DEVICE + 1];
 
-static APART void log_new_cache(unsigned device, uint64_t reserved_bytes) {
+static NOINLINE void log_new_cache(unsigned device, uint64_t reserved_bytes) {
     logged_cache_bytes[device] = reserved_bytes;
     adapter_introduce(CUDASPY_PYTORCH, device);
     record_write(&(struct cudaspy_record){CUDASPY_CACHE, .cache = {device, reserved_bytes}});
@@ -69,7 +69,7 @@ static void log_cache(unsigned device, uint64_t reserved_bytes) {
         log_new_cache(device, reserved_bytes);
 }
 
-static APART void tell_swap(uint64_t address, int64_t bytes) {
+static NOINLINE void tell_swap(uint64_t address, int64_t bytes) {
     hook_thread.in_driver_hook = true;
     if (bytes > 0)
         swap_tensor_made(address, (uint64_t)bytes);

@@ -14,7 +14,7 @@
 struct chunk_notes {
     uint64_t next_use, last_use;
     uint64_t wanted_by, moved_by; /* the latest plans to do so */
-    bool is_foreseen;             /* `next_use` is more than a guess from its age */
+    bool is_predicted;            /* `next_use` is more than a guess from its age */
     bool is_in_graph;             /* a graph may use it, though nothing lives in it */
 };
 

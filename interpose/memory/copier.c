@@ -1,9 +1,9 @@
 #include "memory/copier.h"
 
 #include "common/proc.h"
+#include "memory/copy_out.h"
 #include "memory/frames.h"
 #include "memory/idle.h"
-#include "memory/pacer.h"
 #include "record/record.h"
 
 /* An event that has been recorded again stands for a later copy in the same stream, which is as safe to wait for. */
@@ -62,7 +62,7 @@ static bool queue(struct lanes *own, struct frame *to, struct frame *from) {
     if (copier_is_reading(to) &&
         driver.stream_wait(lane->stream, own->from[to->place].events[to->last_reader % EVENTS], 0) != CUDA_SUCCESS)
         return false;
-    CUresult result = to->place == ON_HOST ? pacer_copy_out(lane->context, to->alias, from->alias, lane->stream)
+    CUresult result = to->place == ON_HOST ? copy_out_queue(lane->context, to->alias, from->alias, lane->stream)
                                            : driver.copy(to->alias, from->alias, CHUNK_BYTES, lane->stream);
     if (result != CUDA_SUCCESS)
         return false;
@@ -110,7 +110,7 @@ bool copier_finish(void) {
             if (!finish_lane(&lanes[device].from[place]))
                 return false;
     uint64_t elapsed_us = clock_us(CLOCK_MONOTONIC) - round_of_copies.started_us;
-    pacer_round_ended(round_of_copies.has_new_frames ? 0 : queued - finished, elapsed_us);
+    copy_out_round_ended(round_of_copies.has_new_frames ? 0 : queued - finished, elapsed_us);
     round_of_copies.has_new_frames = false;
     finished = queued;
     is_unordered = false;

@@ -10,16 +10,16 @@ struct level {
     uint64_t live_bytes, peak_bytes;
 };
 
-/* The present holder of a context's number. The blocks of earlier ones have ended, but stay in the table until they
+/* The context that has a number now. The blocks of earlier ones have ended, but stay in the table until they
  * are met, or swept out by later allocations. */
-struct owner {
-    uint64_t life, device_bytes;
+struct context_entry {
+    uint64_t generation, device_bytes;
     unsigned device;
 };
 
 enum { SWEPT_SLOTS_FOR_EACH_BLOCK = 8 };
 
-static _Alignas(64) struct owner owners[CONTEXT_NUMBERS];
+static _Alignas(64) struct context_entry context_entries[CONTEXT_NUMBERS];
 
 static HOT_WRITTEN _Alignas(64) struct {
     struct table live;
@@ -56,15 +56,7 @@ static struct level *level_of(const struct block *block) {
     return tensor || cudaspy_kind_on_device(block->kind) ? &state.levels[block->device][tensor] : NULL;
 }
 
-/* The last event was probably another thread's. Asked for before the lock, its cache lines come side by side. */
-static inline void foresee(void) {
-    hot_claim(&state.live);
-    hot_claim(&state.levels);
-    hot_claim(owners);
-    log_foresee();
-}
-
-static APART void log_peak(struct level *level, unsigned device, bool of_tensors) {
+static NOINLINE void log_peak(struct level *level, unsigned device, bool of_tensors) {
     level->peak_bytes = level->live_bytes;
     log_write(&(struct cudaspy_record){CUDASPY_PEAK, .peak = {device, of_tensors, level->peak_bytes}});
 }
@@ -89,7 +81,7 @@ static inline void log_end(const struct origin *caller, const struct block *bloc
 }
 
 static inline bool is_live(const struct block *block) {
-    return block->life == owners[block->context].life;
+    return block->generation == context_entries[block->context].generation;
 }
 
 static inline struct block *find_live(uint64_t key) {
@@ -100,13 +92,13 @@ static inline struct block *find_live(uint64_t key) {
 static inline void end(const struct origin *caller, struct block *block) {
     log_end(caller, block);
     if (cudaspy_kind_on_device(block->kind))
-        owners[block->context].device_bytes -= block->bytes;
+        context_entries[block->context].device_bytes -= block->bytes;
     state.revision += block->kind != CUDASPY_KIND_TENSOR;
     TABLE_REMOVE(&state.live, block);
 }
 
 /* From the last slot down, so that an entry which moves into a hole has been seen already. */
-static APART void sweep_some(void) {
+static NOINLINE void sweep_some(void) {
     for (unsigned count = 0; count < SWEPT_SLOTS_FOR_EACH_BLOCK && state.slots_to_sweep > 0; count++) {
         struct block *block = TABLE_SLOT(&state.live, struct block, --state.slots_to_sweep);
         if (block && block->key && !is_live(block))
@@ -147,12 +139,12 @@ static inline uint64_t begin(const struct block *block, enum cudaspy_record_type
         log_lose();
         return 0;
     }
-    struct owner *owner = &owners[block->context];
+    struct context_entry *context_entry = &context_entries[block->context];
     *entry = *block;
-    entry->life = owner->life;
+    entry->generation = context_entry->generation;
     if (cudaspy_kind_on_device(block->kind)) {
-        owner->device_bytes += block->bytes;
-        owner->device = block->device;
+        context_entry->device_bytes += block->bytes;
+        context_entry->device = block->device;
     }
     state.revision += block->kind != CUDASPY_KIND_TENSOR;
     return log_begin(block, type, absent_bytes);
@@ -164,7 +156,6 @@ static struct block tensor_block(const struct origin *origin, uint64_t address, 
 }
 
 void blocks_add_tensor(const struct origin *origin, uint64_t address, uint64_t bytes) {
-    foresee();
     struct block block = tensor_block(origin, address, bytes, record_lock_for(origin));
     if (UNLIKELY(!block.origin))
         log_lose();
@@ -175,7 +166,6 @@ void blocks_add_tensor(const struct origin *origin, uint64_t address, uint64_t b
 
 void blocks_remove_tensor(const struct origin *origin, uint64_t address, uint64_t bytes) {
     struct block block = tensor_block(origin, address, bytes, 0);
-    foresee();
     record_lock();
     log_end(origin, &block);
     record_unlock();
@@ -183,7 +173,6 @@ void blocks_remove_tensor(const struct origin *origin, uint64_t address, uint64_
 
 HOT uint64_t blocks_add(const struct origin *origin, uint64_t address, uint64_t bytes, uint64_t absent_bytes) {
     uint64_t key = cudaspy_block_key(origin->kind, address);
-    foresee();
     TABLE_PREFETCH(&state.live, struct block, key);
     struct block block = {key, bytes, record_lock_for(origin), origin->kind, origin->device, origin->context};
     uint64_t time_us = begin(&block, CUDASPY_ALLOC, absent_bytes);
@@ -201,7 +190,6 @@ HOT bool blocks_remove(const struct origin *origin, uint64_t address, struct blo
     if (!record_started())
         return false;
     uint64_t key = cudaspy_block_key(origin->kind, address);
-    foresee();
     TABLE_PREFETCH(&state.live, struct block, key);
     record_lock();
     struct block *block = find_live(key);
@@ -229,10 +217,10 @@ COLD void blocks_restore(const struct block *removed) {
 }
 
 static void release(const struct origin *caller, uint16_t context) {
-    struct owner *owner = &owners[context];
-    if (owner->device_bytes)
-        lower(&state.levels[owner->device][false], owner->device, false, owner->device_bytes);
-    *owner = (struct owner){.life = owner->life + 1};
+    struct context_entry *context_entry = &context_entries[context];
+    if (context_entry->device_bytes)
+        lower(&state.levels[context_entry->device][false], context_entry->device, false, context_entry->device_bytes);
+    *context_entry = (struct context_entry){.generation = context_entry->generation + 1};
     contexts_free_number(context);
     struct origin origin = {caller->call, caller->via, .device = caller->device, .flags = CUDASPY_IMPLIED};
     uint32_t number = record_stackless(&origin);
@@ -289,6 +277,6 @@ uint64_t blocks_revision(void) {
 }
 
 void blocks_forget(void) {
-    memset(owners, 0, sizeof owners);
+    memset(context_entries, 0, sizeof context_entries);
     memset(&state, 0, sizeof state);
 }

@@ -9,8 +9,8 @@ struct block {
     uint64_t key, bytes;
     uint32_t origin;
     uint8_t kind, device;
-    uint16_t context; /* whose end frees it; 0 if it outlives them all */
-    uint64_t life;    /* which of the contexts that have had that number */
+    uint16_t context;    /* whose end frees it; 0 if it outlives them all */
+    uint64_t generation; /* which of the contexts that have had that number */
 };
 
 /* After the driver call. Returns the time of the event. */

@@ -166,7 +166,7 @@ static int extend(struct log_file *file, int descriptor, uint64_t needed_end) {
     return 0;
 }
 
-static APART int make_room(struct log_file *file, uint64_t needed_end) {
+static NOINLINE int make_room(struct log_file *file, uint64_t needed_end) {
     struct shield shield;
     shield_raise(&shield);
     int error = file_check(file);
@@ -175,7 +175,7 @@ static APART int make_room(struct log_file *file, uint64_t needed_end) {
     return error;
 }
 
-static APART int write_unmapped(struct log_file *file, const void *data, size_t length, uint64_t offset) {
+static NOINLINE int write_unmapped(struct log_file *file, const void *data, size_t length, uint64_t offset) {
     struct shield shield;
     shield_raise(&shield);
     int error = file_check(file);

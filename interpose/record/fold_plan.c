@@ -152,7 +152,7 @@ static void plan_start(struct fold_plan *plan, const struct cudaspy_record *reco
 }
 
 /* A label goes with its block. */
-static APART void end_label(struct fold_plan *plan, uint64_t address, bool is_dropped) {
+static NOINLINE void end_label(struct fold_plan *plan, uint64_t address, bool is_dropped) {
     struct pending *label = TABLE_FIND(&plan->pairs, struct pending, address << 3 | LABEL_KEY_SPACE);
     if (!label)
         return;
@@ -184,7 +184,7 @@ static void plan_end(struct fold_plan *plan, const struct cudaspy_free *free) {
 }
 
 /* A removal moves other entries, so the sweep ends only after a whole lap without one. */
-static APART void sweep_some(struct fold_plan *plan) {
+static NOINLINE void sweep_some(struct fold_plan *plan) {
     struct fold_sweep *sweep = &plan->sweep;
     for (unsigned count = 0; count < SWEPT_SLOTS_MOST && sweep->context; count++) {
         struct pending *entry = TABLE_SLOT(&plan->pairs, struct pending, sweep->next_slot);
@@ -350,7 +350,7 @@ static void add_origin(struct fold_plan *plan, const struct cudaspy_origin *fiel
 
 /* Returns false to drop the record now; a later one may still drop it. There is no default, so that the compiler asks
  * what bounds each new type. */
-static APART bool plan_record(struct fold_plan *plan, const struct cudaspy_record *record) {
+static NOINLINE bool plan_record(struct fold_plan *plan, const struct cudaspy_record *record) {
     switch ((enum cudaspy_record_type)record->type) {
     case CUDASPY_PROCESS:
     case CUDASPY_ALLOCATOR:

@@ -102,7 +102,7 @@ static const char *error_text(int error) {
     return error == ESTALE ? "it was deleted, truncated or replaced" : strerror(error);
 }
 
-static APART void fold(void) {
+static NOINLINE void fold(void) {
     struct shield shield;
     shield_raise(&shield);
     enum fold_outcome outcome = fold_advance(&state.file, &state.codec, &state.fold_offset);
@@ -141,7 +141,7 @@ static void write_aside(void *data) {
     fault_leave(lifted);
 }
 
-APART size_t log_write(struct cudaspy_record *record) {
+NOINLINE size_t log_write(struct cudaspy_record *record) {
     struct writing writing = {record};
     record->time_us = log_now_us();
     if (state.writable)
@@ -154,7 +154,7 @@ APART size_t log_write(struct cudaspy_record *record) {
 /* Straight into the mapping, through an encoder specialised to the type. A whole record is large, so only the slow
  * path, which is apart, has one in memory. */
 #define SHORT_WRITER(name, TYPE)                                                         \
-    static APART uint64_t write_##name##_slowly(struct cudaspy_##name fields) {          \
+    static NOINLINE uint64_t write_##name##_slowly(struct cudaspy_##name fields) {       \
         struct cudaspy_record record = {TYPE, .name = fields};                           \
         log_write(&record);                                                              \
         return record.time_us;                                                           \
@@ -169,17 +169,6 @@ APART size_t log_write(struct cudaspy_record *record) {
         file_publish(&state.file, codec_encode(&state.codec, &record, room - 1).length); \
         return time_us;                                                                  \
     }
-
-/* If another thread moves the window meanwhile, some other address is fetched. */
-__attribute__((no_sanitize("thread"))) void log_foresee(void) {
-    const struct log_file *file = &state.file;
-    hot_claim(&state.codec);
-    hot_claim(file);
-    hot_claim(__atomic_load_n(&file->header, __ATOMIC_RELAXED));
-    uint64_t used_bytes =
-        __atomic_load_n(&file->end_offset, __ATOMIC_RELAXED) - __atomic_load_n(&file->window_offset, __ATOMIC_RELAXED);
-    hot_claim((const void *)((uintptr_t)__atomic_load_n(&file->window, __ATOMIC_RELAXED) + used_bytes));
-}
 
 static inline uint8_t *short_room(void) {
     if (UNLIKELY(!state.writable || !thread_id || !fault_is_survivable() || fault_happened() ||

@@ -21,9 +21,6 @@ uint64_t log_write_alloc(struct cudaspy_alloc fields);
 uint64_t log_write_free(struct cudaspy_free fields);
 uint64_t log_write_work(struct cudaspy_work fields);
 
-/* Starts to fetch what the next record will change. Needs no lock. */
-void log_foresee(void);
-
 /* The records' clock. Needs no lock. */
 uint64_t log_now_us(void);
 

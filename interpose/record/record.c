@@ -159,7 +159,7 @@ static uint32_t remember(uint64_t hash, uint32_t number) {
     return number;
 }
 
-static COLD uint32_t learn_stackless(const struct origin *origin, uint64_t hash) {
+static COLD uint32_t number_new_stackless(const struct origin *origin, uint64_t hash) {
     return remember(hash, intern_origin(origin, NULL));
 }
 
@@ -167,7 +167,7 @@ uint32_t record_stackless(const struct origin *origin) {
     uint64_t hash = origin_hash(origin, 0);
     if (UNLIKELY(last_stackless.hash != hash)) {
         const struct recent *entry = TABLE_FIND(&recent, struct recent, hash);
-        last_stackless.number = entry ? entry->number : learn_stackless(origin, hash);
+        last_stackless.number = entry ? entry->number : number_new_stackless(origin, hash);
         last_stackless.hash = last_stackless.number ? hash : 0;
     }
     return last_stackless.number;
@@ -178,20 +178,20 @@ static bool python_suffices(const struct origin *origin) {
     return origin->kind == CUDASPY_KIND_TENSOR;
 }
 
-struct lesson {
+struct new_origin {
     const struct origin *origin;
     uint64_t hash;
     uint32_t number;
 };
 
-static void learn_aside(void *data) {
-    struct lesson *lesson = data;
+static void number_aside(void *data) {
+    struct new_origin *new_origin = data;
     record_unlock();
-    struct stack *stack = stack_capture(lesson->origin->base, python_suffices(lesson->origin));
+    struct stack *stack = stack_capture(new_origin->origin->base, python_suffices(new_origin->origin));
     record_lock();
-    lesson->number = intern_origin(lesson->origin, stack);
+    new_origin->number = intern_origin(new_origin->origin, stack);
     if (stack) {
-        remember(lesson->hash, lesson->number);
+        remember(new_origin->hash, new_origin->number);
         stack_release(stack);
     }
     if (modules_met_python()) {
@@ -202,10 +202,10 @@ static void learn_aside(void *data) {
     }
 }
 
-static APART uint32_t learn(const struct origin *origin, uint64_t hash) {
-    struct lesson lesson = {origin, hash};
-    side_stack_call(learn_aside, &lesson);
-    return lesson.number;
+static NOINLINE uint32_t number_new_origin(const struct origin *origin, uint64_t hash) {
+    struct new_origin new_origin = {origin, hash};
+    side_stack_call(number_aside, &new_origin);
+    return new_origin.number;
 }
 
 static uint64_t stack_of(const struct origin *origin) {
@@ -214,7 +214,7 @@ static uint64_t stack_of(const struct origin *origin) {
     return origin->stack_hash ? origin->stack_hash : stack_hash(origin->base, python_suffices(origin));
 }
 
-void record_foresee(struct origin *origin) {
+void record_prefetch(struct origin *origin) {
     origin->stack_hash = stack_of(origin);
     TABLE_PREFETCH(&recent, struct recent, origin_hash(origin, origin->stack_hash));
 }
@@ -225,7 +225,7 @@ uint32_t record_lock_for(const struct origin *origin) {
     if (UNLIKELY(!origin->base))
         return record_stackless(origin);
     const struct recent *entry = TABLE_FIND(&recent, struct recent, hash);
-    return UNLIKELY(!entry) ? learn(origin, hash) : entry->number;
+    return UNLIKELY(!entry) ? number_new_origin(origin, hash) : entry->number;
 }
 
 uint32_t record_origin(const struct origin *origin) {
@@ -234,7 +234,7 @@ uint32_t record_origin(const struct origin *origin) {
     return number;
 }
 
-APART void record_write(struct cudaspy_record *record) {
+NOINLINE void record_write(struct cudaspy_record *record) {
     record_lock();
     log_write(record);
     record_unlock();
@@ -263,7 +263,7 @@ void record_mark(const char *name) {
     record_unlock();
 }
 
-APART void record_ranges(void) {
+NOINLINE void record_ranges(void) {
     const char *name = ranges_take_change();
     /* Outside all ranges, the program's own mark holds again. */
     if (name)

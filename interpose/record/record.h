@@ -19,7 +19,7 @@ struct origin {
     const void *base; /* the hook's frame, for a stack; NULL for none */
     uint8_t kind, device, flags, allocator;
     uint16_t context;    /* see record/contexts.h */
-    uint64_t stack_hash; /* once record_foresee has taken it */
+    uint64_t stack_hash; /* once record_prefetch has taken it */
 };
 
 /* A sum of products with unrelated odd numbers, which the processor works out side by side. */
@@ -57,7 +57,7 @@ void record_lock(void);
 void record_unlock(void);
 
 /* Hashes the stack now, so that the origin's number can be fetched from memory while the driver works. Optional. */
-void record_foresee(struct origin *origin);
+void record_prefetch(struct origin *origin);
 
 /* Takes the lock, which the caller releases, and returns the origin's number; 0 if it could not be kept. */
 uint32_t record_lock_for(const struct origin *origin);

@@ -20,7 +20,7 @@
  * each stack gets one regardless, since it may be the fatal one after a run of harmless retries. */
 enum { SNAPSHOT_BURST = 8, SNAPSHOT_INTERVAL_US = 250000 };
 
-static bool take_ration(uint32_t origin) {
+static bool take_quota(uint32_t origin) {
     static uint64_t paid_until_us;
     static uint32_t newest_origin;
     record_lock();
@@ -201,11 +201,11 @@ static void write_failure(void *data) {
     struct device_memory memory;
     bool has_context = devices_sample(origin->device, &memory);
     bool is_shortage = failure.result == CUDA_ERROR_OUT_OF_MEMORY || failure.bytes >= ABSURD_BYTES;
-    bool rationed = is_shortage && take_ration(number);
-    bool sampled = has_context || (rationed && sample_from_outside(origin->device, &memory));
+    bool is_within_quota = is_shortage && take_quota(number);
+    bool sampled = has_context || (is_within_quota && sample_from_outside(origin->device, &memory));
     blocks_watch_launches();
     record_event(origin, &(struct cudaspy_record){CUDASPY_FAILURE, .failure = failure});
-    if (rationed)
+    if (is_within_quota)
         write_surroundings(origin->device, has_context);
 
     /* Frameworks try calls to learn what the driver supports, so of other errors only a failed start is news. */

@@ -8,7 +8,7 @@
 /* How many this thread has logged. */
 extern THREAD_LOCAL unsigned snapshot_failures;
 
-/* Logs the failure with the card's free memory, then the slower facts unless a retry loop has used up their ration.
+/* Logs the failure with the card's free memory, then the slower facts unless a retry loop has used up their quota.
  * Prints a note the first time. */
 void snapshot_failure(const struct origin *origin, struct cudaspy_failure failure);
 

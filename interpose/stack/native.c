@@ -69,7 +69,7 @@ static inline bool entry_is_for(uint64_t entry, uintptr_t return_address) {
     return entry >> RULE_BITS == return_address >> NEARBY_BITS;
 }
 
-static APART uint64_t entry_for(uintptr_t return_address) {
+static NOINLINE uint64_t entry_for(uintptr_t return_address) {
     _Atomic uint64_t *set = &rules[return_address % (1 << SET_BITS) * 2];
     uint64_t first = atomic_load_explicit(&set[0], memory_order_relaxed);
     if (entry_is_for(first, return_address))

@@ -125,7 +125,7 @@ static uint64_t hash_long_bytes(uint64_t hash, const char *data, size_t length) 
     return hash_mix(hash, sum);
 }
 
-static APART uint64_t hash_contents(const struct layout *layout, const char *code) {
+static NOINLINE uint64_t hash_contents(const struct layout *layout, const char *code) {
     struct string file = string_of(layout, POINTER(code, layout->code_file));
     struct string name = string_of(layout, POINTER(code, layout->code_name));
     const char *lines = POINTER(code, layout->code_lines);

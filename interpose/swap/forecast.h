@@ -18,7 +18,7 @@ struct history {
 
 struct forecast {
     uint64_t next_use;
-    bool is_foreseen; /* and not merely guessed from its age */
+    bool is_predicted; /* and not merely guessed from its age */
 };
 
 /* Never 0. */

@@ -2,8 +2,8 @@
 #include "memory/captures.h"
 #include "memory/chunks.h"
 #include "memory/copier.h"
+#include "memory/copy_out.h"
 #include "memory/idle.h"
-#include "memory/pacer.h"
 #include "record/options.h"
 #include "record/record.h"
 #include "swap/forecast.h"
@@ -42,7 +42,7 @@ bool swap_is_supported(void) {
 void swap_context_opened(CUcontext context, unsigned device) {
     if (!memchr(&options.fallbacks, CUDASPY_SWAP, sizeof options.fallbacks) || !swap_is_supported())
         return;
-    pacer_context_opened(context);
+    copy_out_context_opened(context);
     chunks_lock();
     idle_add_context(context, device);
     chunks_unlock();
@@ -54,7 +54,7 @@ void swap_context_closing(CUcontext context) {
     chunks_lock();
     idle_remove_context(context);
     copier_forget(context);
-    pacer_context_closing(context);
+    copy_out_context_closing(context);
     kernels_forget();
     chunks_unlock();
 }

@@ -156,7 +156,7 @@ static bool absent_tensors_would_not_stay(void) {
         if ((*object)->absent_chunks == 0)
             continue;
         struct forecast forecast = forecast_next(&(*object)->history);
-        if (!forecast.is_foreseen)
+        if (!forecast.is_predicted)
             return false;
         soonest = min_of(soonest, forecast.next_use);
         device = (*object)->device;

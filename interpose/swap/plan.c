@@ -56,7 +56,7 @@ void plan_spare_used_since(uint64_t time) {
 static void take_earlier(struct chunk_notes *notes, struct forecast forecast) {
     if (forecast.next_use < notes->next_use) {
         notes->next_use = forecast.next_use;
-        notes->is_foreseen = forecast.is_foreseen;
+        notes->is_predicted = forecast.is_predicted;
     }
 }
 
@@ -168,7 +168,7 @@ bool plan_would_not_keep(unsigned device, uint64_t next_use) {
 static struct chunk *needed_soonest(unsigned device) {
     struct chunk *best = NULL;
     VECTOR_EACH (chunks, chunk)
-        if (is_untouched(chunk, device, ON_HOST) && chunk->notes.is_foreseen &&
+        if (is_untouched(chunk, device, ON_HOST) && chunk->notes.is_predicted &&
             (!best || chunk->notes.next_use < best->notes.next_use))
             best = chunk;
     return best;

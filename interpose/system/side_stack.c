@@ -44,7 +44,7 @@ bool side_stack_holds(uintptr_t address) {
     return in_use && address - (uintptr_t)in_use <= STACK_BYTES;
 }
 
-APART void side_stack_call(void (*function)(void *), void *data) {
+NOINLINE void side_stack_call(void (*function)(void *), void *data) {
     char *outer = in_use, *stack = side_stack_holds((uintptr_t)__builtin_frame_address(0)) ? NULL : take();
     if (!stack) {
         function(data);

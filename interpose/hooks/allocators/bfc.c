@@ -77,8 +77,8 @@ static unsigned device_of(const void *pool, const void *address) {
     return device;
 }
 
-static APART void note_answer(const struct copy *copy, const void *base, void *pool, void *address, size_t bytes,
-                              const struct attributes *attributes) {
+static NOINLINE void note_answer(const struct copy *copy, const void *base, void *pool, void *address, size_t bytes,
+                                 const struct attributes *attributes) {
     int memory_type = copy->memory_type(pool);
     if (memory_type == HOST_PAGEABLE || memory_type == HOST_PINNED)
         return;

@@ -1,4 +1,4 @@
-#include "memory/pacer.h"
+#include "memory/copy_out.h"
 
 #include "memory/chunks.h"
 #include "record/record.h"
@@ -56,7 +56,7 @@ static void load(void *data) {
     driver.context_pop(&(CUcontext){NULL});
 }
 
-void pacer_context_opened(CUcontext context) {
+void copy_out_context_opened(CUcontext context) {
     struct kernel loaded = {(uint64_t)context};
     CUstreamCaptureMode mode = driver_relax();
     side_stack_call(load, &loaded);
@@ -68,13 +68,13 @@ void pacer_context_opened(CUcontext context) {
     chunks_unlock();
 }
 
-void pacer_context_closing(CUcontext context) {
+void copy_out_context_closing(CUcontext context) {
     struct kernel *kernel = TABLE_FIND(&kernels, struct kernel, (uint64_t)context);
     if (kernel)
         TABLE_REMOVE(&kernels, kernel);
 }
 
-CUresult pacer_copy_out(CUcontext context, CUdeviceptr to, CUdeviceptr from, CUstream stream) {
+CUresult copy_out_queue(CUcontext context, CUdeviceptr to, CUdeviceptr from, CUstream stream) {
     const struct kernel *kernel = TABLE_FIND(&kernels, struct kernel, (uint64_t)context);
     uint64_t bytes = CHUNK_BYTES;
     void *values[] = {&to, &from, &bytes};
@@ -85,7 +85,7 @@ CUresult pacer_copy_out(CUcontext context, CUdeviceptr to, CUdeviceptr from, CUs
     return driver.copy(to, from, bytes, stream);
 }
 
-void pacer_round_ended(uint64_t copies, uint64_t elapsed_us) {
+void copy_out_round_ended(uint64_t copies, uint64_t elapsed_us) {
     if (timings[BY_ENGINE].rounds == TIMED_ROUNDS || copies < TIMED_COPIES_LEAST)
         return;
     struct timings *own = &timings[way];
