@@ -38,8 +38,17 @@ int file_check(struct log_file *file) {
 /* ext4 would otherwise find blocks while it writes the file out, and hold up our next write until its own reads have
  * got through all that traffic. Elsewhere allocating ahead gains nothing, and on NFS it flushes the file. */
 void file_allocate(const struct log_file *file, int descriptor, uint64_t offset, uint64_t bytes) {
-    if (file->is_on_ext4)
+    if (file->system_type == EXT4_SUPER_MAGIC)
         fallocate(descriptor, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)bytes);
+}
+
+/* NFS sends all that is unsent when a file is closed or renamed, and waits for it. A fold does both. */
+void file_send(const struct log_file *file, int descriptor, uint64_t start_offset, uint64_t end_offset) {
+    /* A store into a page that is being sent would wait, so the header's page and the last one stay behind. */
+    uint64_t start = max_of(start_offset / page_bytes(), 1) * page_bytes();
+    uint64_t end = end_offset / page_bytes() * page_bytes();
+    if (file->system_type == NFS_SUPER_MAGIC && start < end)
+        sync_file_range(descriptor, (off_t)start, (off_t)(end - start), SYNC_FILE_RANGE_WRITE);
 }
 
 int file_write_at(int descriptor, const void *data, size_t length, uint64_t offset) {
@@ -115,7 +124,7 @@ int file_create(struct log_file *file, const char *directory, const char *stem, 
     if (descriptor < 0)
         return errno;
     struct statfs system;
-    file->is_on_ext4 = fstatfs(descriptor, &system) == 0 && system.f_type == EXT4_SUPER_MAGIC;
+    file->system_type = fstatfs(descriptor, &system) == 0 ? system.f_type : 0;
     struct cudaspy_header header = {
         .version = CUDASPY_FORMAT_VERSION, .header_bytes = sizeof header, .end_offset = sizeof header};
     memcpy(header.magic, CUDASPY_MAGIC, sizeof header.magic);
@@ -162,6 +171,7 @@ static int extend(struct log_file *file, int descriptor, uint64_t needed_end) {
     if (!map_at(file->window, WINDOW_BYTES, descriptor, start))
         return ftruncate(descriptor, (off_t)end) == 0 ? adopt_unmapped(file, *file->header) : errno;
     madvise(file->window, file->allocated_bytes - start, MADVISE_POPULATE_WRITE);
+    file_send(file, descriptor, file->window_offset, start);
     file->window_offset = start;
     return 0;
 }

@@ -19,7 +19,7 @@ struct log_file {
     uint64_t end_offset;           /* our own copy: whoever can write the file can change the header */
     uint64_t window_offset, allocated_bytes;
     uint64_t step_most_bytes; /* how far ahead of the records the file may be allocated */
-    bool is_on_ext4;
+    long system_type;         /* as statfs gives it */
     struct cudaspy_header unmapped_header;
     struct descriptor descriptor; /* see file_check */
     char path[PATH_MAX];
@@ -36,6 +36,9 @@ int file_check(struct log_file *file);
 
 /* Call before writing that range of the log, or of a file beside it. */
 void file_allocate(const struct log_file *file, int descriptor, uint64_t offset, uint64_t bytes);
+
+/* Call once that range is written. Does not wait. */
+void file_send(const struct log_file *file, int descriptor, uint64_t start_offset, uint64_t end_offset);
 
 int file_write_at(int descriptor, const void *data, size_t length, uint64_t offset);
 

@@ -61,7 +61,9 @@ static void flush(struct successor *successor) {
     if (!successor->error)
         successor->error = file_write_at(successor->descriptor.number, successor->buffer, successor->buffered_bytes,
                                          successor->written_bytes);
+    uint64_t start_offset = successor->written_bytes;
     successor->written_bytes += successor->buffered_bytes;
+    file_send(successor->log, successor->descriptor.number, start_offset, successor->written_bytes);
     successor->buffered_bytes = 0;
 }
 

@@ -31,3 +31,14 @@ TEST(another_host_can_read_the_log_from_the_start, SIMULATED) {
     while_mounted("$RECORD $PROGRAMS/logging copies_the_servers_files");
     ck_assert_str_eq(TEXT(report("seen"), "/processes/0/program"), "logging");
 }
+
+/* NFS would make the program wait for the rest. */
+TEST(a_fold_closes_a_log_that_has_nearly_all_been_sent, SIMULATED) {
+    skip_under_emulation();
+    skip_under_sanitizers();
+    must("cc -D_GNU_SOURCE -shared -fPIC -o nfs.so $FIXTURES/seems_nfs.c -ldl && CUDASPY_LOG_MAX=8M "
+         "LD_PRELOAD=$LIBRARY:$PWD/nfs.so $PROGRAMS/traps plain 1200000 2>closed");
+    const char *folds =
+        must("awk '$3 == \"unsent\" && $1 > 4e6 {print ($2 < 4e5 ? \"little\" : $2)}' closed | head -2");
+    ck_assert_str_eq(folds, "little\nlittle\n");
+}
