@@ -7,7 +7,6 @@
 #include "common/units.h"
 #include "cudaspy/format.h"
 
-#define OPTION_LOG_MAX_LEAST MIB
 #define OPTION_LOG_MAX_USUAL (256 * MIB)
 #define OPTION_UNSET UINT64_MAX
 /* Set by `cudaspy run`, so that it can find its own logs among others. Not an option. */
@@ -21,6 +20,7 @@ enum option_type {
     OPTION_SWITCH,
     OPTION_ON_OFF,
     OPTION_SIZE,
+    OPTION_PAGES_SIZE, /* of memory that comes in 2 MiB pages, so a small value has lost its unit */
     OPTION_LOG_SIZE,
     OPTION_TIME,
     OPTION_COUNT,
@@ -41,12 +41,12 @@ enum option_type {
     X(fallbacks, "CUDASPY_FALLBACK", "fallback", OPTION_MODES, 0, "off", \
       "wait, shrink, truncate, swap, or a list tried in order") \
     X(fallback_min_bytes, "CUDASPY_FALLBACK_MIN", "fallback-min", OPTION_SIZE, 0, "0", "smallest request to rescue") \
-    X(reserve_bytes, "CUDASPY_RESERVE", "reserve", OPTION_SIZE, OPTION_UNSET, "256M, at most 1/32 of the card", \
+    X(reserve_bytes, "CUDASPY_RESERVE", "reserve", OPTION_PAGES_SIZE, OPTION_UNSET, "256M, at most 1/32 of the card", \
       "device memory that a rescue leaves free") \
-    X(host_max_bytes, "CUDASPY_HOST_MAX", "host-max", OPTION_SIZE, OPTION_UNSET, "half of what is available", \
+    X(host_max_bytes, "CUDASPY_HOST_MAX", "host-max", OPTION_PAGES_SIZE, OPTION_UNSET, "half of what is available", \
       "host memory that swap and shrink may pin") \
     X(wait_us, "CUDASPY_WAIT", "wait", OPTION_TIME, 30000000, "30s", "how long wait waits") \
-    X(limit_bytes, "CUDASPY_LIMIT", "limit", OPTION_SIZE, 0, "off", "behave as a card of this size") \
+    X(limit_bytes, "CUDASPY_LIMIT", "limit", OPTION_PAGES_SIZE, 0, "off", "behave as a card of this size") \
     X(fail_at, "CUDASPY_FAIL", "fail", OPTION_COUNT, 0, "off", "fail the Nth device allocation")
 /* clang-format on */
 
@@ -86,6 +86,7 @@ static inline const char *option_expects(enum option_type type) {
                                         [OPTION_SWITCH] = "on or off",
                                         [OPTION_ON_OFF] = "on or off",
                                         [OPTION_SIZE] = "a size such as 512M or 1.5G",
+                                        [OPTION_PAGES_SIZE] = "a size with its unit, such as 512M or 8G, or 0",
                                         [OPTION_LOG_SIZE] = "a size of at least 1M",
                                         [OPTION_TIME] = "a time such as 30s, 500ms or 2m",
                                         [OPTION_COUNT] = "a whole number",
@@ -109,6 +110,10 @@ static inline bool option_parse_modes(const char *text, uint64_t *modes) {
     return count > 0;
 }
 
+static inline bool option_size_is_valid(enum option_type type, uint64_t bytes) {
+    return type == OPTION_SIZE || bytes >= MIB || (type == OPTION_PAGES_SIZE && bytes == 0);
+}
+
 /* Empty text gives the default. A bad value returns false and leaves *value as it was. */
 static inline bool option_parse(const struct option_row *row, const char *text, uint64_t *value) {
     size_t length = text_trim(&text);
@@ -128,7 +133,7 @@ static inline bool option_parse(const struct option_row *row, const char *text, 
     else if (row->type == OPTION_MODES)
         valid = option_parse_modes(text, &parsed);
     else
-        valid = size_parse(text, &parsed) && (row->type != OPTION_LOG_SIZE || parsed >= OPTION_LOG_MAX_LEAST);
+        valid = size_parse(text, &parsed) && option_size_is_valid(row->type, parsed);
     if (valid)
         *value = parsed;
     return valid;
