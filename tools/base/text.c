@@ -44,7 +44,8 @@ char *text_format(const char *format, ...) {
 }
 
 char *text_count(uint64_t count, const char *noun) {
-    return text_format("%" PRIu64 " %s%s", count, noun, count == 1 ? "" : noun[strlen(noun) - 1] == 's' ? "es" : "s");
+    const char *plural_ending = noun[strlen(noun) - 1] == 's' ? "es" : "s";
+    return text_format("%" PRIu64 " %s%s", count, noun, count == 1 ? "" : plural_ending);
 }
 
 void text_add(text_list *list, const char *format, ...) {

@@ -7,8 +7,16 @@ enum { DIRECTORY };
 /* A request that takes the next line as its text. */
 static void put(FILE *out, const char *request, const char *text) {
     fprintf(out, "%s%s\\&", request, *request ? "\n" : "");
-    for (; *text; text++)
-        fputs(*text == '-' ? "\\-" : *text == '\\' ? "\\e" : *text == '`' ? "\\(ga" : (char[]){*text, '\0'}, out);
+    for (; *text; text++) {
+        if (*text == '-')
+            fputs("\\-", out);
+        else if (*text == '\\')
+            fputs("\\e", out);
+        else if (*text == '`')
+            fputs("\\(ga", out);
+        else
+            fputc(*text, out);
+    }
     fputc('\n', out);
 }
 

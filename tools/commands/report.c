@@ -5,7 +5,7 @@
 #include "render/text.h"
 
 enum { FULL, JSON, HTML, UNREDACTED, FAIL_ON };
-enum { ANY, OOM, FAILURE, LIVE, FIRST_VERDICT };
+enum { ANY, OOM, FAILURE, LIVE };
 
 static const char *const *condition_names(void) {
     static const char *const general[] = {[ANY] = "any", [OOM] = "oom", [FAILURE] = "failure", [LIVE] = "live"};

@@ -10,9 +10,10 @@
 static bool apply_options(const struct arguments *arguments) {
     for (size_t index = 0; index < COUNT_OF(option_rows); index++) {
         const struct option_row *row = &option_rows[index];
-        const char *given = arguments->values[index], *text = !given                       ? getenv(row->variable)
-                                                              : row->type == OPTION_SWITCH ? "on"
-                                                                                           : given;
+        const char *given = arguments->values[index];
+        if (given && row->type == OPTION_SWITCH)
+            given = "on";
+        const char *text = given ? given : getenv(row->variable);
         if (text && !option_parse(row, text, &(uint64_t){0}))
             return !complain("%s%s \"%s\": expected %s", given ? "--" : "", given ? row->flag : row->variable, text,
                              option_expects(row->type));
@@ -76,16 +77,18 @@ static const char *const *mode_names(void) {
     return fallback_names + CUDASPY_WAIT;
 }
 
-#define VALUE_NAME(type)                  \
-    ((type) == OPTION_SWITCH   ? NULL     \
-     : (type) == OPTION_PATH   ? "DIR"    \
-     : (type) == OPTION_TIME   ? "TIME"   \
-     : (type) == OPTION_COUNT  ? "N"      \
-     : (type) == OPTION_ON_OFF ? "on|off" \
-     : (type) == OPTION_MODES  ? "LIST"   \
-                               : "SIZE")
-#define OPTION_FLAG(member, variable, flag, type, initial, documented, meaning)  \
-    {flag, VALUE_NAME(type), meaning " (" variable "; default: " documented ")", \
+/* What `--help` calls a value of each type. These are macros because the table of flags must be constant. */
+#define VALUE_NAME_OPTION_SWITCH NULL
+#define VALUE_NAME_OPTION_PATH "DIR"
+#define VALUE_NAME_OPTION_TIME "TIME"
+#define VALUE_NAME_OPTION_COUNT "N"
+#define VALUE_NAME_OPTION_ON_OFF "on|off"
+#define VALUE_NAME_OPTION_MODES "LIST"
+#define VALUE_NAME_OPTION_SIZE "SIZE"
+#define VALUE_NAME_OPTION_PAGES_SIZE "SIZE"
+#define VALUE_NAME_OPTION_LOG_SIZE "SIZE"
+#define OPTION_FLAG(member, variable, flag, type, initial, documented, meaning)   \
+    {flag, VALUE_NAME_##type, meaning " (" variable "; default: " documented ")", \
      .choices = (type) == OPTION_MODES ? mode_names : NULL},
 
 const struct command run_command = {

@@ -9,24 +9,23 @@ struct entry {
 
 typedef ARRAY(struct entry) entry_list;
 
+static struct entry entry_of(const struct site *site, int run) {
+    const struct frame *frame = site->frame;
+    if (!frame)
+        return (struct entry){site->label, 0, run, site};
+    const char *function =
+        text_format("%s %s %s %u", site->owner ? site->owner_name : "", frame->function ? frame->function : "",
+                    frame->file ? basename(frame->file) : "", (unsigned)site->is_backward);
+    return (struct entry){function, frame->file ? frame->line : frame->offset, run, site};
+}
+
 static void list_sites(entry_list *entries, const struct model *model, int run, struct difference *whole) {
     ARRAY_EACH (model->processes, process) {
         whole->peak_bytes[run] = max_of(whole->peak_bytes[run], process->usage[DEVICE_MEMORY].peak_bytes);
         whole->live_bytes[run] = max_of(whole->live_bytes[run], process->usage[DEVICE_MEMORY].live_bytes);
         ARRAY_EACH (process->sites, site) {
-            const struct frame *frame = site->frame;
-            if (!site->usage.peak_bytes || !site_is_shown(site, process->devices[site->device]))
-                continue;
-            const char *function =
-                !frame ? site->label
-                       : text_format("%s %s %s %u", site->owner ? site->owner_name : "",
-                                     frame->function ? frame->function : "", frame->file ? basename(frame->file) : "",
-                                     (unsigned)site->is_backward);
-            ARRAY_ADD(*entries, (struct entry){function,
-                                               !frame        ? 0
-                                               : frame->file ? frame->line
-                                                             : frame->offset,
-                                               run, site});
+            if (site->usage.peak_bytes && site_is_shown(site, process->devices[site->device]))
+                ARRAY_ADD(*entries, entry_of(site, run));
         }
     }
 }

@@ -13,9 +13,9 @@ const char *process_label(const struct process *process) {
 }
 
 const char *process_ending(const struct process *process) {
-    return process->ended == ENDED_EXIT      ? text_format("exited with %d", process->exit_status)
-           : process->ended == ENDED_RUNNING ? "is running"
-                                             : "ended abruptly";
+    if (process->ended == ENDED_EXIT)
+        return text_format("exited with %d", process->exit_status);
+    return process->ended == ENDED_RUNNING ? "is running" : "ended abruptly";
 }
 
 static void count_gpus(struct job *job, const struct process *process, struct table *numbers) {

@@ -16,7 +16,6 @@ static void take_origin(struct event *event, const struct process *process, uint
     event->stack = origin->stack;
     event->call = origin->call;
     event->site = site_of(process, origin);
-    event->block_kind = origin->kind;
 }
 
 /* `block` is the one in the change's slot. */
@@ -30,11 +29,9 @@ static void describe_block(struct event *event, const struct process *process, c
     const struct origin *origin = &process->origins.items[block->origin];
     event->bytes = block->bytes;
     event->site = site_of(process, origin);
-    /* One call can end blocks of several kinds. */
-    if (change->is_implied && change->slot) {
+    /* One call can end blocks on several devices. */
+    if (change->is_implied && change->slot)
         event->device = origin->device;
-        event->block_kind = origin->kind;
-    }
     if (change->type == CUDASPY_UNFREE)
         event->detail = text_format("live again: its free was refused");
 }

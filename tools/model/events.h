@@ -25,7 +25,6 @@ struct event {
     unsigned device, stack, result;
     const char *call;
     const struct site *site; /* for a free, the block's; NULL if there is none */
-    enum cudaspy_kind block_kind;
     uint64_t address, bytes;
     const char *detail; /* may be NULL */
 };

@@ -212,7 +212,6 @@ static struct rise measure(const struct iterations *iterations, struct matcher *
 static void compare(const struct iterations *iterations, struct matcher *matcher, size_t depth,
                     struct iteration *found) {
     struct rise now = measure(iterations, matcher, depth, found->compared, SIZE_MAX), largest = {0};
-    found->taken_bytes = now.net_bytes > 0 ? excess((uint64_t)now.net_bytes, iterations->failure->bytes) : 0;
     for (size_t number = 0; number < found->compared; number++) {
         struct rise earlier = measure(iterations, matcher, depth, number, now.allocations);
         largest = earlier.early_bytes >= largest.early_bytes ? earlier : largest;

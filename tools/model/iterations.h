@@ -18,7 +18,6 @@ struct iteration {
     bool ran_forward, ran_backward; /* in the one before */
     uint64_t backward_passes;       /* begun in the whole run so far */
     int64_t before_backward_bytes;  /* the level when the last of those began, less the level now */
-    uint64_t taken_bytes;           /* since it began, net */
     double size_ratio;              /* what it has taken and asked for, over the most that another had by this point */
     uint64_t to_come_bytes;         /* how much higher it would have gone after the request, going by the others */
 };

@@ -52,9 +52,10 @@ static const struct named *name_of(const struct sorter *sorter, const struct blo
 
 static struct tally *tally_of(struct sorter *sorter, const struct block *block, const struct named *named) {
     uint64_t key = block->origin;
-    if (named)
-        key = hash_mix(hash_mix(key, (uintptr_t)named->holder), (uint64_t)named->role << 32 | named->flags) | 1ULL
-                                                                                                                  << 63;
+    if (named) {
+        uint64_t role_and_flags = (uint64_t)named->role << 32 | named->flags;
+        key = hash_mix(hash_mix(key, (uintptr_t)named->holder), role_and_flags) | UINT64_C(1) << 63;
+    }
     return TABLE_PUT(&sorter->tallies, struct tally, key);
 }
 
@@ -67,7 +68,10 @@ static void count_layer(struct sorter *sorter, const struct named *named, uint64
     struct layer_tally *tally = TABLE_PUT(&sorter->layers, struct layer_tally, hash_bytes(0, named->layer, length) | 1);
     if (!tally->layer.name)
         tally->layer.name = text_format("%.*s", (int)length, named->layer);
-    *(named->role == CUDASPY_WEIGHTS ? &tally->layer.weight_bytes : &tally->layer.saved_bytes) += bytes;
+    if (named->role == CUDASPY_WEIGHTS)
+        tally->layer.weight_bytes += bytes;
+    else
+        tally->layer.saved_bytes += bytes;
 }
 
 static void count_block(struct sorter *sorter, const struct block *block) {

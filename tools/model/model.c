@@ -14,6 +14,12 @@ enum { MAIN_SLICES = 2048, DETAILED_SLICES = 256, BRIEF_SLICES = 24 };
 /* In the stills of the first of those, and again in those of all the others together. */
 enum { STILL_BLOCKS_MOST = 200000 };
 
+static enum ending ending_of(const struct log *log) {
+    if (log->header.exit_us)
+        return ENDED_EXIT;
+    return log->running ? ENDED_RUNNING : ENDED_ABRUPT;
+}
+
 static struct process process_of(const struct log *log) {
     const struct cudaspy_process *process = &log->process;
     return (struct process){.log = log,
@@ -22,9 +28,7 @@ static struct process process_of(const struct log *log) {
                             .program = process->program.data,
                             .script = process->script.data,
                             .host = process->host.data,
-                            .ended = log->header.exit_us ? ENDED_EXIT
-                                     : log->running      ? ENDED_RUNNING
-                                                         : ENDED_ABRUPT,
+                            .ended = ending_of(log),
                             .exit_status = log->header.exit_status};
 }
 

@@ -44,25 +44,32 @@ static inline void drain(struct pages *pages, uint64_t key, uint32_t bytes) {
     }
 }
 
-static inline void change(struct pages *pages, uint64_t address, uint64_t bytes, bool adds) {
+static inline void change_page(struct pages *pages, uint64_t key, uint32_t bytes, bool adds) {
+    if (adds)
+        fill(pages, key, bytes);
+    else
+        drain(pages, key, bytes);
+}
+
+static inline void change_block(struct pages *pages, uint64_t address, uint64_t bytes, bool adds) {
     bytes = round_up(bytes, BLOCK_UNIT_BYTES);
     if (bytes && address % GPU_PAGE_BYTES + bytes < GPU_PAGE_BYTES) {
-        adds ? fill(pages, page_key(address), (uint32_t)bytes) : drain(pages, page_key(address), (uint32_t)bytes);
+        change_page(pages, page_key(address), (uint32_t)bytes, adds);
         return;
     }
     struct parts parts = parts_of(address, bytes);
     pages->footprint_bytes += adds ? parts.whole_bytes : -parts.whole_bytes;
     for (size_t end = 0; end < 2; end++)
         if (parts.ends[end].bytes)
-            (adds ? fill : drain)(pages, parts.ends[end].key, parts.ends[end].bytes);
+            change_page(pages, parts.ends[end].key, parts.ends[end].bytes, adds);
 }
 
 __attribute__((flatten)) void pages_add(struct pages *pages, uint64_t address, uint64_t bytes) {
-    change(pages, address, bytes, true);
+    change_block(pages, address, bytes, true);
 }
 
 __attribute__((flatten)) void pages_remove(struct pages *pages, uint64_t address, uint64_t bytes) {
-    change(pages, address, bytes, false);
+    change_block(pages, address, bytes, false);
 }
 
 void pages_share(const struct pages *pages, uint64_t address, uint64_t bytes, uint64_t *rounding_bytes,

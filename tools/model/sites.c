@@ -236,7 +236,9 @@ static struct site describe(const struct process *process, const struct origin *
 }
 
 static const char *label_of(const struct site *site, const struct origin *origin) {
-    const char *place = site->label ? site->label : site->frame ? frame_label(site->frame) : origin->call;
+    const char *place = site->label;
+    if (!place)
+        place = site->frame ? frame_label(site->frame) : origin->call;
     if (site->frame && site->is_backward)
         place = text_format("%s, backward pass", place);
     return site->owner ? text_format("%s for %s", site->owner_name, place) : place;

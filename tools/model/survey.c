@@ -68,10 +68,11 @@ static bool add_stack(struct survey *survey, const struct cudaspy_stack *stack) 
 }
 
 static enum memory_class memory_of(uint64_t kind) {
-    return kind == CUDASPY_KIND_TENSOR       ? TENSOR_MEMORY
-           : kind == CUDASPY_KIND_IMPORTED   ? IMPORTED_MEMORY
-           : kind > CUDASPY_KIND_LAST_DEVICE ? HOST_MEMORY
-                                             : DEVICE_MEMORY;
+    if (kind == CUDASPY_KIND_TENSOR)
+        return TENSOR_MEMORY;
+    if (kind == CUDASPY_KIND_IMPORTED)
+        return IMPORTED_MEMORY;
+    return kind > CUDASPY_KIND_LAST_DEVICE ? HOST_MEMORY : DEVICE_MEMORY;
 }
 
 /* One that only a later release knows counts as none. */

@@ -9,11 +9,9 @@ const char *text_headline(const struct verdict *verdict) {
     const struct finding *lead = &verdict->lead;
     if (strcmp(lead->name, "no-oom") == 0)
         return "No call ran out of memory";
-    return text_format("%s: %s",
-                       verdict->failure                          ? "Out of memory"
-                       : strcmp(lead->name, "not-recorded") == 0 ? "Not recorded"
-                                                                 : "Cannot tell",
-                       lead->title);
+    if (verdict->failure)
+        return text_format("Out of memory: %s", lead->title);
+    return text_format("%s: %s", strcmp(lead->name, "not-recorded") == 0 ? "Not recorded" : "Cannot tell", lead->title);
 }
 
 static void print_row(const struct screen *screen, const struct row *row, uint64_t total_bytes, bool blamed) {
@@ -29,9 +27,9 @@ static void print_row(const struct screen *screen, const struct row *row, uint64
 }
 
 static uint64_t importance(const struct row *row, const struct finding *culprit) {
-    return row->kind == ROW_FREE || row_is_blamed(row, culprit) ? UINT64_MAX
-           : row->bytes < 0                                     ? -(uint64_t)row->bytes
-                                                                : (uint64_t)row->bytes;
+    if (row->kind == ROW_FREE || row_is_blamed(row, culprit))
+        return UINT64_MAX;
+    return row->bytes < 0 ? -(uint64_t)row->bytes : (uint64_t)row->bytes;
 }
 
 static bool is_among_first(const struct ledger *ledger, const struct row *row, const struct finding *culprit,
@@ -78,7 +76,10 @@ static void print_heading(const struct screen *screen, const struct verdict *ver
     const char *headline = text_headline(verdict),
                *tag = text_format("[%s, %s]", lead->name, lead->measured ? "measured" : "inferred");
     int gap = SCREEN_COLUMNS - screen_width(headline) - screen_width(tag);
-    screen_print(screen, fatal ? RED : strcmp(lead->name, "no-oom") == 0 ? GREEN : YELLOW, "%s", headline);
+    if (fatal)
+        screen_print(screen, RED, "%s", headline);
+    else
+        screen_print(screen, strcmp(lead->name, "no-oom") == 0 ? GREEN : YELLOW, "%s", headline);
     screen_print(screen, DIM, "%s%*s%s", gap < 1 ? "\n" : "", gap < 1 ? 0 : gap, "", tag);
     fputc('\n', screen->out);
     screen_wrap(screen, "", 0, lead->summary);

@@ -25,7 +25,8 @@ static json_object *frame_json(const struct frame *frame) {
     json_add_text(object, "function", frame->function);
     json_add_text(object, "file", frame->file);
     add_if_known(object, "line", frame->file ? frame->line : UNKNOWN_BYTES);
-    json_add_text(object, "module", frame->module ? frame->module->path : frame->is_python ? "python" : NULL);
+    const char *module_path = frame->module ? frame->module->path : NULL;
+    json_add_text(object, "module", frame->is_python ? "python" : module_path);
     if (!frame->is_python)
         json_add_number(object, "offset", frame->offset);
     return object;

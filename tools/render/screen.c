@@ -111,11 +111,9 @@ const char *screen_spark(uint64_t value, uint64_t most) {
 }
 
 const char *signed_size_text(int64_t bytes, bool with_plus) {
-    return text_format("%s%s",
-                       bytes < 0   ? "-"
-                       : with_plus ? "+"
-                                   : "",
-                       SIZE_TEXT(bytes < 0 ? -(uint64_t)bytes : (uint64_t)bytes));
+    if (bytes < 0)
+        return text_format("-%s", SIZE_TEXT(-(uint64_t)bytes));
+    return text_format("%s%s", with_plus ? "+" : "", SIZE_TEXT((uint64_t)bytes));
 }
 
 const char *card_name_text(const char *name) {

@@ -76,9 +76,10 @@ static unsigned number_attribute(Dwarf_Die *die, unsigned name) {
 
 static const char *full_path(Dwarf_Die *unit, const char *file) {
     const char *directory = string_attribute(unit, DW_AT_comp_dir);
-    return !file ? NULL
-                 : CLEAN(file[0] == '/' || !directory || directory[0] != '/' ? file
-                                                                             : text_format("%s/%s", directory, file));
+    if (!file)
+        return NULL;
+    bool is_relative = file[0] != '/' && directory && directory[0] == '/';
+    return CLEAN(is_relative ? text_format("%s/%s", directory, file) : file);
 }
 
 static void add_frames(Dwarf_Die *unit, struct wanted *wanted) {
@@ -167,10 +168,12 @@ const char *elf_resolve(struct module *module) {
     Dwfl *session = memory_required(dwfl_begin(&callbacks));
     Dwfl_Module *opened = dwfl_report_elf(session, module->name, module->raw_path, -1, 0, true);
     dwfl_report_end(session, NULL, NULL);
-    const char *problem = !opened                                 ? "cannot be read"
-                          : !is_same_build(module, opened, &file) ? "has been rebuilt since the run"
-                                                                  : NULL;
-    if (!problem)
+    const char *problem = NULL;
+    if (!opened)
+        problem = "cannot be read";
+    else if (!is_same_build(module, opened, &file))
+        problem = "has been rebuilt since the run";
+    else
         resolve_all(module, opened);
     dwfl_end(session);
     return problem;

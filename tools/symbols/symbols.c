@@ -174,10 +174,16 @@ static char *short_name(const char *function) {
     return name;
 }
 
+static char *place_text(const struct frame *frame) {
+    if (frame->file)
+        return text_format("%s:%u", basename(frame->file), frame->line);
+    if (frame->module)
+        return text_format("%s+0x%" PRIx64, frame->module->name, frame->offset);
+    return text_format("0x%" PRIx64, frame->offset);
+}
+
 const char *frame_label(const struct frame *frame) {
-    char *place = frame->file     ? text_format("%s:%u", basename(frame->file), frame->line)
-                  : frame->module ? text_format("%s+0x%" PRIx64, frame->module->name, frame->offset)
-                                  : text_format("0x%" PRIx64, frame->offset);
+    char *place = place_text(frame);
     if (!frame->function)
         return place;
     char *name = short_name(frame->function);

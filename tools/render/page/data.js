@@ -90,7 +90,7 @@ export function ledgerRows(moment) {
 }
 
 /** @param {number} number */
-export function frameOf(number) {
+function frameOf(number) {
   const [caller, label, file, role] = data.frames.slice(4 * (number - 1), 4 * number);
   return {
     caller,
