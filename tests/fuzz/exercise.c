@@ -37,7 +37,7 @@ bool exercise_log(const void *bytes, size_t length) {
     ARRAY_ADD(found.logs, log);
     /* The detailed model costs many times more, so most inputs go without. */
     bool detailed = length % 4 == 0;
-    struct model *model = model_build(&found, detailed ? MODEL_STILLS : MODEL_SUMMARY);
+    struct model *model = model_build(&found, detailed ? MODEL_MOMENTS : MODEL_SUMMARY);
     struct verdict verdict = verdict_reach(model);
     struct export export = {fopen("/dev/null", "w"), model, (enum instant)(length % 3)};
     print_text(model, &verdict);

@@ -8,7 +8,7 @@
 enum { FIRST_PERSONAL_UID = 1000, HOMES_MOST = 4096 };
 
 static const char root_names[] = "home homes home1 home2 home3 users user u";
-/* What lies beside a home in one of these is no home, and may tell whose code a frame is. */
+/* The siblings of a home in one of these are not homes, and their names help to tell whose code a frame is. */
 static const char shared_directories[] = "/usr /tmp /opt";
 
 static bool hidden;

@@ -24,7 +24,7 @@ static bool is_met(int condition, const char *name, const struct model *model, c
     ARRAY_EACH (model->processes, process)
         met |= (condition == FAILURE && process->failure_count) ||
                (condition == LIVE && process->usage[DEVICE_MEMORY].live_blocks);
-    /* A leak is worth failing a build for before it has brought anything down. */
+    /* A leak meets the condition even if it has not caused a failure yet. */
     ARRAY_EACH (verdict->also, finding)
         met |= strcmp(name, "leak") == 0 && strcmp(finding->name, name) == 0;
     return met || strcmp(verdict->lead.name, name) == 0 || (condition == OOM && verdict->is_unsettled) ||
@@ -61,7 +61,7 @@ static int run(const struct arguments *arguments) {
     struct model *model =
         judge(values[FAIL_ON], NULL, NULL)
             ? NULL
-            : command_load(arguments->operands, arguments->operand_count, values[HTML] ? MODEL_STILLS : MODEL_SUMMARY);
+            : command_load(arguments->operands, arguments->operand_count, values[HTML] ? MODEL_MOMENTS : MODEL_SUMMARY);
     if (!model)
         return EXIT_BAD_INPUT;
     struct verdict verdict = verdict_reach(model);

@@ -67,7 +67,7 @@ static int run(const struct arguments *arguments) {
     int status = launch_program(&(struct launch){
         .command = arguments->operands, .environment = recording.environment, .kept_descriptor = recording.mailbox});
     recording_end(&recording);
-    /* Whatever becomes of the report, the status stays the program's. */
+    /* The exit status is the program's, even if the report fails. */
     if (!launch_aside(report, &(struct ended_run){arguments->operands[0], &recording.run, status}))
         complain("the report was not finished; to make it again, run: cudaspy report %s", logs_default_directory());
     return launch_end_as(status);

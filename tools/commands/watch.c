@@ -14,11 +14,10 @@ static void print_device(const struct screen *screen, const struct process *proc
                  screen_bar(usage->live_bytes, device->total_bytes, 10), SIZE_TEXT(usage->live_bytes),
                  SIZE_TEXT(usage->peak_bytes), now->free_bytes == UNKNOWN_BYTES ? "?" : SIZE_TEXT(now->free_bytes),
                  process->failure_count);
-    ARRAY_EACH (now->holdings, holding)
-        if (holding_is_shown(now, holding) && sites > 0 && sites--)
-            screen_print(screen, DIM, "  %s %9s  %s%s\n", screen_fit(holding->site->label, 37),
-                         SIZE_TEXT(holding->bytes), text_count(holding->blocks, "block"),
-                         holding->series.shape == SHAPE_GROWING ? ", growing" : "");
+    ARRAY_EACH (now->by_site, group)
+        if (group_is_shown(now, group) && sites > 0 && sites--)
+            screen_print(screen, DIM, "  %s %9s  %s%s\n", screen_fit(group->site->label, 37), SIZE_TEXT(group->bytes),
+                         text_count(group->blocks, "block"), group->series.shape == SHAPE_GROWING ? ", growing" : "");
 }
 
 static void print_frame(const struct model *model, bool redraws) {
@@ -67,7 +66,7 @@ static int run(const struct arguments *arguments) {
         if (!symbols)
             return 0;
         memory_free_all();
-        /* A long log must not make the watcher the busiest thing on the machine. */
+        /* Pause for longer if the log is slow to read, so that watching takes little of the processor. */
         uint64_t pause_us = max_of(max_of(interval_us, 50000), IDLE_FACTOR * (clock_us(CLOCK_MONOTONIC) - start_us));
         nanosleep(&(struct timespec){(time_t)(pause_us / 1000000), (long)(pause_us % 1000000 * 1000)}, NULL);
     }

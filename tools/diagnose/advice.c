@@ -123,11 +123,11 @@ static void xla_cap(const struct shortage *shortage, struct finding *finding) {
 /* The bytes in arrays of the refused size, which a step's outputs may be about to replace. */
 static uint64_t bytes_like_request(const struct shortage *shortage) {
     uint64_t bytes = 0;
-    ARRAY_EACH (shortage->moment->lots, lot)
-        if (lot->site->allocator == CUDASPY_XLA && lot->site->memory == TENSOR_MEMORY &&
-            lot->origin != shortage->failure->origin &&
-            (lot->newest_bytes == shortage->failure->bytes || lot->oldest_bytes == shortage->failure->bytes))
-            bytes += lot->bytes;
+    ARRAY_EACH (shortage->moment->by_origin, group)
+        if (group->site->allocator == CUDASPY_XLA && group->site->memory == TENSOR_MEMORY &&
+            group->origin != shortage->failure->origin &&
+            (group->newest_bytes == shortage->failure->bytes || group->oldest_bytes == shortage->failure->bytes))
+            bytes += group->bytes;
     return bytes;
 }
 

@@ -66,7 +66,7 @@ static void find_causes(const struct shortage *shortage, struct verdict *verdict
     bool neighbours_explained = false;
     struct finding finding;
     for (const struct rule *rule = rules; shortage->short_bytes && rule < rules + COUNT_OF(rules); rule++) {
-        /* Under a cap, only what is inside the pool made a difference. */
+        /* Under a cap, only causes inside the pool can matter. */
         if (shortage_is_of_cap(shortage) && rule->applies != rule_leak && rule->applies != rule_cache_fragmentation)
             continue;
         if (rule->tier != CAUSE || (neighbours_explained && rule->applies == rule_other_process) ||
@@ -103,7 +103,8 @@ static void advise_on_fallback(const struct shortage *shortage, struct verdict *
         return;
     if (failure->episode.refusal)
         text_add(&verdict->notes, "the fallback could not help: %s", failure->episode.refusal);
-    /* A framework's threads work for one another, so what they free after a failure is only the tidying up. */
+    /* A framework's threads work on one job, so what they free after a failure is clean-up, and waiting would not have
+     * brought it. */
     if (could_help(shortage, CUDASPY_WAIT) && need->short_bytes && shortage->origin->memory != TENSOR_MEMORY &&
         failure->overlap.soon_freed_bytes >= need->short_bytes) {
         finding_advise(lead, REMEDY_WAIT);

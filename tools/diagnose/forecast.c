@@ -15,8 +15,8 @@ struct job {
     uint64_t request_bytes;
 };
 
-static const struct origin *origin_of(const struct job *job, const struct holding *lot) {
-    return &job->process->origins.items[lot->origin];
+static const struct origin *origin_of(const struct job *job, const struct group *group) {
+    return &job->process->origins.items[group->origin];
 }
 
 static bool leads_with(const struct named *named, uint64_t batch) {
@@ -62,48 +62,48 @@ static bool add_later_stages(const struct job *job, struct forecast *forecast) {
     return true;
 }
 
-static void sort_lots(const struct job *job, struct forecast *forecast) {
-    ARRAY_EACH (job->moment->lots, lot) {
-        if (lot->site->memory != TENSOR_MEMORY)
+static void sum_by_role(const struct job *job, struct forecast *forecast) {
+    ARRAY_EACH (job->moment->by_origin, group) {
+        if (group->site->memory != TENSOR_MEMORY)
             continue;
-        bool is_passing = lot->role == CUDASPY_SAVED_FOR_BACKWARD || lot->role == CUDASPY_TEMPORARY;
-        if (lot->role == CUDASPY_WEIGHTS)
-            forecast->weight_bytes += lot->bytes;
-        else if (lot->role == CUDASPY_GRADIENTS)
-            forecast->gradient_bytes += lot->bytes;
-        else if (lot->role == CUDASPY_OPTIMIZER_STATE)
-            forecast->state_bytes += lot->bytes;
-        else if (lot->role == CUDASPY_KV_CACHE)
-            forecast->cache_bytes += lot->bytes;
-        else if (is_passing && origin_of(job, lot)->activity == ACTIVITY_OPTIMIZER)
-            forecast->update_bytes += lot->bytes;
-        else if (lot->topic == topic_loss)
-            forecast->head_bytes += lot->bytes;
-        else if (lot->role == CUDASPY_SAVED_FOR_BACKWARD)
-            forecast->saved_bytes += lot->bytes;
-        else if (is_passing || leads_with(lot->named, forecast->batch))
-            forecast->working_bytes += lot->bytes;
+        bool is_passing = group->role == CUDASPY_SAVED_FOR_BACKWARD || group->role == CUDASPY_TEMPORARY;
+        if (group->role == CUDASPY_WEIGHTS)
+            forecast->weight_bytes += group->bytes;
+        else if (group->role == CUDASPY_GRADIENTS)
+            forecast->gradient_bytes += group->bytes;
+        else if (group->role == CUDASPY_OPTIMIZER_STATE)
+            forecast->state_bytes += group->bytes;
+        else if (group->role == CUDASPY_KV_CACHE)
+            forecast->cache_bytes += group->bytes;
+        else if (is_passing && origin_of(job, group)->activity == ACTIVITY_OPTIMIZER)
+            forecast->update_bytes += group->bytes;
+        else if (group->topic == topic_loss)
+            forecast->head_bytes += group->bytes;
+        else if (group->role == CUDASPY_SAVED_FOR_BACKWARD)
+            forecast->saved_bytes += group->bytes;
+        else if (is_passing || leads_with(group->named, forecast->batch))
+            forecast->working_bytes += group->bytes;
         else
-            forecast->other_bytes += lot->bytes;
-        if (lot->role == CUDASPY_SAVED_FOR_BACKWARD && origin_of(job, lot)->traits & TRAIT_EAGER_ATTENTION)
-            forecast->attention_bytes += lot->bytes;
+            forecast->other_bytes += group->bytes;
+        if (group->role == CUDASPY_SAVED_FOR_BACKWARD && origin_of(job, group)->traits & TRAIT_EAGER_ATTENTION)
+            forecast->attention_bytes += group->bytes;
     }
 }
 
 /* A layer's input is taken to be of the commonest size among the large tensors that the layers save. */
 static uint64_t find_hidden_bytes(const struct job *job, uint64_t layer_bytes) {
-    enum { LOTS_COMPARED = 64 };
-    const holding_list *lots = &job->moment->lots;
-    const struct holding *end = lots->items + min_of(lots->count, LOTS_COMPARED);
+    enum { GROUPS_COMPARED = 64 };
+    const group_list *groups = &job->moment->by_origin;
+    const struct group *end = groups->items + min_of(groups->count, GROUPS_COMPARED);
     uint64_t best_bytes = 0, best_blocks = 0;
-    for (const struct holding *lot = lots->items; lot < end; lot++) {
+    for (const struct group *group = groups->items; group < end; group++) {
         uint64_t blocks = 0;
-        for (const struct holding *other = lots->items; other < end; other++)
-            if (other->role == CUDASPY_SAVED_FOR_BACKWARD && other->newest_bytes == lot->newest_bytes)
+        for (const struct group *other = groups->items; other < end; other++)
+            if (other->role == CUDASPY_SAVED_FOR_BACKWARD && other->newest_bytes == group->newest_bytes)
                 blocks += other->blocks;
-        if (blocks > best_blocks && lot->newest_bytes >= layer_bytes / LOTS_COMPARED) {
+        if (blocks > best_blocks && group->newest_bytes >= layer_bytes / GROUPS_COMPARED) {
             best_blocks = blocks;
-            best_bytes = lot->newest_bytes;
+            best_bytes = group->newest_bytes;
         }
     }
     return best_bytes;
@@ -168,7 +168,7 @@ static void finish_forward(const struct job *job, struct forecast *forecast) {
     else
         forecast->working_bytes += job->request_bytes;
     forecast->kept_gradient_bytes = forecast->gradient_bytes;
-    /* A pass that saves nothing still has its largest tensor ahead, for all one knows. */
+    /* A pass that saves nothing may not have reached its largest tensor yet. */
     forecast->is_whole =
         forecast->graph != GRAPH_NONE && (is_past_layers || forecast->layer_bytes || forecast->has_stages);
     if (!forecast->is_whole && iteration->size_ratio > 0) {
@@ -195,7 +195,7 @@ struct forecast forecast_make(const struct process *process, const struct failur
     const struct job job = {process,          failure,
                             &failure->moment, failure_origin(process, failure),
                             census,           min_of(failure->bytes, ABSURD_BYTES)};
-    const struct holding *own = moment_lot(job.moment, failure->origin);
+    const struct group *own = moment_origin_group(job.moment, failure->origin);
     bool makes_weights = !job.origin->activity && own && own->role == CUDASPY_WEIGHTS;
     struct forecast forecast = {.stage = makes_weights ? ACTIVITY_LOADING : job.origin->activity};
     forecast.applies = job.moment->tensor_bytes && (forecast.stage || is_mostly_a_network(job.moment));
@@ -208,7 +208,7 @@ struct forecast forecast_make(const struct process *process, const struct failur
         forecast.layers = min_of(census_number(census, "layers", 0), UINT16_MAX);
     }
     forecast.graph = find_graph_use(&job, forecast.stage);
-    sort_lots(&job, &forecast);
+    sum_by_role(&job, &forecast);
     forecast.has_stages = forecast.stage == ACTIVITY_FORWARD && add_later_stages(&job, &forecast);
     if (forecast.stage != ACTIVITY_BACKWARD && !forecast.has_stages)
         add_later_layers(&job, &forecast);

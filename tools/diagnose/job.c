@@ -40,8 +40,8 @@ static int by_place(const void *left, const void *right) {
                                           : strcmp(one->device->bus_id, other->device->bus_id);
 }
 
-/* A killed process leaves no time of death, and may have been waiting in silence. So it counts if it was still at
- * work when the one that failed began, or if the two are different ranks, which run together. */
+/* The log does not say when a process was killed, and it may have been waiting without a call. So it counts if it was
+ * still at work when the one that failed began, or if the two are different ranks, which run together. */
 static bool died_after(const struct process *process, const struct process *failed) {
     if (process->ended == ENDED_ABRUPT && process->rank && failed->rank && strcmp(process->rank, failed->rank) != 0)
         return true;

@@ -1,6 +1,6 @@
 #include "diagnose/ledger.h"
 
-#include "diagnose/labels.h"
+#include "diagnose/part_names.h"
 
 #define ROW_NAME(name, text) text,
 const char *const row_kind_names[] = {ROW_KINDS(ROW_NAME)};
@@ -21,11 +21,11 @@ const char *tenant_label(const struct tenant *tenant) {
                          : text_format("pid %" PRIu64, tenant->pid);
 }
 
-static struct row *add(struct ledger *ledger, enum row_kind kind, uint64_t bytes, const char *holder,
+static struct row *add(struct ledger *ledger, enum row_kind kind, uint64_t bytes, const char *label,
                        const char *detail) {
     static struct row discarded;
     ledger->bytes_of[kind] = (int64_t)((uint64_t)ledger->bytes_of[kind] + bytes);
-    return bytes || kind == ROW_FREE ? ARRAY_PUSH(ledger->rows, (struct row){kind, holder, detail, (int64_t)bytes})
+    return bytes || kind == ROW_FREE ? ARRAY_PUSH(ledger->rows, (struct row){kind, label, detail, (int64_t)bytes})
                                      : &discarded;
 }
 
@@ -69,7 +69,7 @@ static enum row_kind kind_of(const struct site *site) {
 
 static void add_parts(struct ledger *ledger, const struct moment *moment, const struct failure *failure,
                       size_t site_rows) {
-    bool splits_cache = moment->has_holdings && moment->device->has_tensors;
+    bool splits_cache = moment->has_groups && moment->device->has_tensors;
     uint64_t left_bytes[] = {[DEVICE_MEMORY] =
                                  excess(moment->footprint.block_bytes, splits_cache ? moment->cache_bytes : 0),
                              [TENSOR_MEMORY] = splits_cache ? moment->tensor_bytes : 0};
@@ -78,11 +78,10 @@ static void add_parts(struct ledger *ledger, const struct moment *moment, const 
         if (part->site->is_managed || ledger->rows.count >= site_rows)
             continue;
         uint64_t bytes = take(&left_bytes[part->site->memory], part->bytes);
-        add(ledger, kind_of(part->site), bytes, part_label(part), part_detail(moment, part))->holding = part;
+        add(ledger, kind_of(part->site), bytes, part_label(part), part_detail(moment, part))->group = part;
         ledger->roles_are_guessed |= part->role && !census && !site_is_unpooled(part->site);
     }
-    add(ledger, ROW_SITE, left_bytes[DEVICE_MEMORY], moment->has_holdings ? "other sites" : "the program's blocks",
-        NULL);
+    add(ledger, ROW_SITE, left_bytes[DEVICE_MEMORY], moment->has_groups ? "other sites" : "the program's blocks", NULL);
     add(ledger, ROW_TENSORS, left_bytes[TENSOR_MEMORY], "other tensors", NULL);
     if (!splits_cache)
         return;
@@ -100,7 +99,7 @@ static void add_parts(struct ledger *ledger, const struct moment *moment, const 
         add(ledger, ROW_IDLE_CACHE, -beyond_bytes, "the cache: not yet mapped", NULL);
 }
 
-/* The page model yields to the driver's own figure. */
+/* Where the driver's figure is smaller than what the addresses imply, the driver's is used. */
 static void add_waste(struct ledger *ledger, const struct moment *moment, uint64_t *left_bytes) {
     const struct footprint *footprint = &moment->footprint;
     uint64_t modelled_bytes = footprint->rounding_bytes + footprint->trapped_bytes + footprint->idle_pool_bytes;
@@ -120,7 +119,8 @@ static uint64_t distance(uint64_t a, uint64_t b) {
     return a > b ? a - b : b - a;
 }
 
-/* With another namespace's pids, ours is missing or is a stranger's: then the entry of the right size is ours. */
+/* In another pid namespace, our pid is missing from the list or belongs to another process. Then the entry of the right
+ * size is ours. */
 static const struct tenant *find_self(struct ledger *ledger, const struct moment *moment,
                                       const struct snapshot *snapshot, uint64_t expected_bytes,
                                       uint64_t tolerance_bytes) {
@@ -142,7 +142,7 @@ static const struct tenant *find_self(struct ledger *ledger, const struct moment
 
 static int by_bytes(const void *left, const void *right) {
     const struct row *one = left, *other = right;
-    return one->bytes != other->bytes ? ORDER(other->bytes, one->bytes) : strcmp(one->holder, other->holder);
+    return one->bytes != other->bytes ? ORDER(other->bytes, one->bytes) : strcmp(one->label, other->label);
 }
 
 static void sort_from(struct ledger *ledger, size_t first) {
@@ -163,7 +163,7 @@ static void add_neighbours(struct ledger *ledger, const struct snapshot *snapsho
     }
 }
 
-/* Shares out what is in use and is none of the process's blocks. */
+/* Divides up the memory that is in use but is not in the process's blocks. */
 static void add_rest(struct ledger *ledger, const struct moment *moment, const struct failure *failure,
                      uint64_t left_bytes) {
     const struct snapshot *snapshot = failure ? failure->snapshot : NULL;
@@ -183,7 +183,7 @@ static void add_rest(struct ledger *ledger, const struct moment *moment, const s
         listed ? find_self(ledger, moment, snapshot, accounted_bytes + expected_bytes, plausible_bytes) : NULL;
     bool sized = self && !(self->flags & CUDASPY_HOLDER_UNSIZED);
     uint64_t overhead_bytes = sized ? excess(self->bytes, accounted_bytes) : 0;
-    /* NVML was read a moment later, or for an earlier failure: a figure far off is of another state. */
+    /* NVML was read a moment later, or for an earlier failure, so a figure that is far off is not used. */
     bool agrees = sized && overhead_bytes >= expected_bytes / 4 && overhead_bytes <= left_bytes + UNCHARGED_BYTES;
     uint64_t context_bytes =
         take(&left_bytes, agrees ? min_of(overhead_bytes + UNCHARGED_BYTES, plausible_bytes) : expected_bytes);

@@ -30,9 +30,9 @@ extern const char *const row_kind_names[ROW_KIND_COUNT];
 
 struct row {
     enum row_kind kind;
-    const char *holder, *detail;
+    const char *label, *detail;
     int64_t bytes; /* negative only for ROW_ON_HOST, and for a remainder that the driver contradicts */
-    const struct holding *holding;
+    const struct group *group;
     const struct tenant *neighbour; /* NULL for processes that are not listed */
 };
 

@@ -45,8 +45,8 @@ static uint64_t allowance_bytes(const struct shortage *shortage) {
 
 static struct budget budget_of(const struct shortage *shortage) {
     struct budget budget = {.target_bytes = shortage->over_bytes + allowance_bytes(shortage)};
-    ARRAY_EACH (shortage->moment->lots, lot)
-        count_buffer(&budget, lot->site->purpose, lot->bytes, lot->named);
+    ARRAY_EACH (shortage->moment->by_origin, group)
+        count_buffer(&budget, group->site->purpose, group->bytes, group->named);
     count_buffer(&budget, shortage->site->purpose, min_of(shortage->failure->bytes, ABSURD_BYTES),
                  shortage->failure->label);
     return budget;

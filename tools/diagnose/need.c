@@ -42,7 +42,8 @@ static uint64_t short_bytes(const struct process *process, const struct failure 
     return excess(wanted_bytes, largest_block_bytes(free_bytes));
 }
 
-/* The card's free memory was no use to the request. It lacked room in the pool, unless it lacked it on the card too. */
+/* Under a cap, the card's free memory cannot serve the request. What is missing is room in the pool, or on the card if
+ * that is short too. */
 static uint64_t short_of_cap_bytes(const struct failure *failure, const struct need *need) {
     const struct moment *moment = &failure->moment;
     if (need->least_bytes > moment->total_bytes)
@@ -53,10 +54,10 @@ static uint64_t short_of_cap_bytes(const struct failure *failure, const struct n
 static void find_growth(const struct failure *failure, struct need *need) {
     const struct moment *moment = &failure->moment;
     uint64_t bytes = 0, rate_bytes = 0;
-    ARRAY_EACH (moment->lots, lot)
-        if (lot->series.shape == SHAPE_GROWING && (lot->role != CUDASPY_WEIGHTS || lot->series.spans_training)) {
-            bytes += lot->bytes;
-            rate_bytes += lot->series.rate_bytes;
+    ARRAY_EACH (moment->by_origin, group)
+        if (group->series.shape == SHAPE_GROWING && (group->role != CUDASPY_WEIGHTS || group->series.spans_training)) {
+            bytes += group->bytes;
+            rate_bytes += group->series.rate_bytes;
         }
     /* Most programs keep a few small things from each iteration. A loop that is over grows no more. */
     if (bytes < moment->total_bytes / 32 || failure->iteration.number == 1)
@@ -68,7 +69,7 @@ static void find_growth(const struct failure *failure, struct need *need) {
 static void look_ahead(const struct process *process, const struct failure *failure, struct need *need) {
     const struct moment *moment = &failure->moment;
     const struct forecast *forecast = &need->forecast;
-    const struct holding *own = moment_holding(moment, failure_site(process, failure));
+    const struct group *own = moment_site_group(moment, failure_site(process, failure));
     if (forecast->is_whole)
         need->likely_bytes = max_of(need->least_bytes, forecast_peak_bytes(forecast));
     else if (forecast->stage == ACTIVITY_LOADING)

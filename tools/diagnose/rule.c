@@ -1,27 +1,27 @@
 #include "diagnose/rule.h"
 
-const struct holding *holding_with_most(const struct moment *moment, enum memory_class memory, size_t offset) {
-    const struct holding *most = NULL;
+const struct group *group_with_most(const struct moment *moment, enum memory_class memory, size_t offset) {
+    const struct group *most = NULL;
     uint64_t most_bytes = 0, bytes;
-    ARRAY_EACH (moment->holdings, holding) {
-        memcpy(&bytes, (const char *)holding + offset, sizeof bytes);
-        if (holding->site->memory == memory && !holding->site->is_managed && bytes > most_bytes &&
-            (memory == HOST_MEMORY || holding_is_shown(moment, holding))) {
-            most = holding;
+    ARRAY_EACH (moment->by_site, group) {
+        memcpy(&bytes, (const char *)group + offset, sizeof bytes);
+        if (group->site->memory == memory && !group->site->is_managed && bytes > most_bytes &&
+            (memory == HOST_MEMORY || group_is_shown(moment, group))) {
+            most = group;
             most_bytes = bytes;
         }
     }
     return most;
 }
 
-const struct holding *opaque_pool(const struct moment *moment) {
+const struct group *opaque_pool(const struct moment *moment) {
     uint64_t bytes = 0;
-    const struct holding *largest = NULL;
-    ARRAY_EACH (moment->holdings, holding)
-        if (holding->site->memory == DEVICE_MEMORY && holding->site->allocator && !site_is_unpooled(holding->site) &&
-            holding_is_shown(moment, holding)) {
-            largest = largest ? largest : holding;
-            bytes += holding->bytes;
+    const struct group *largest = NULL;
+    ARRAY_EACH (moment->by_site, group)
+        if (group->site->memory == DEVICE_MEMORY && group->site->allocator && !site_is_unpooled(group->site) &&
+            group_is_shown(moment, group)) {
+            largest = largest ? largest : group;
+            bytes += group->bytes;
         }
     return bytes >= moment->total_bytes / 10 ? largest : NULL;
 }
@@ -45,13 +45,12 @@ void finding_doubt(struct finding *finding, const char *format, ...) {
     finding->measured = false;
 }
 
-void finding_blame(struct finding *finding, const struct holding *holding) {
-    finding->site = holding->site;
-    finding->stack = holding->stack;
-    finding->part = holding->part;
-    /* A pass's own variables are nothing that its user would know. */
-    bool is_variable =
-        holding->role >= CUDASPY_HELD || holding->role == CUDASPY_WEIGHTS || holding->role == CUDASPY_KV_CACHE;
-    finding->holder =
-        is_variable && !holding->topic && holding->named && *holding->named->holder ? holding->named->holder : NULL;
+void finding_blame(struct finding *finding, const struct group *group) {
+    finding->site = group->site;
+    finding->stack = group->stack;
+    finding->part = group->part;
+    /* The user would not know the names of the variables inside a pass. */
+    bool is_variable = group->role == CUDASPY_HELD || group->role == CUDASPY_GARBAGE ||
+                       group->role == CUDASPY_WEIGHTS || group->role == CUDASPY_KV_CACHE;
+    finding->variable = is_variable && !group->topic && group->named && *group->named->name ? group->named->name : NULL;
 }

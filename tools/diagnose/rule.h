@@ -63,7 +63,7 @@ RULES(RULE_DECLARATION, RULE_DECLARATION, RULE_DECLARATION)
 /* Adds a sentence that gives another reading of the log, which makes the finding inferred. */
 void finding_doubt(struct finding *finding, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-void finding_blame(struct finding *finding, const struct holding *holding);
+void finding_blame(struct finding *finding, const struct group *group);
 
 /* The leak rule for a moment with no failure; the finding's process must be set. */
 bool leak_find(const struct moment *moment, struct finding *finding);
@@ -80,12 +80,11 @@ static inline bool shortage_is_of_cap(const struct shortage *shortage) {
 }
 
 /* A framework's pool whose inside cannot be seen, if it holds a tenth of the card or more. */
-const struct holding *opaque_pool(const struct moment *moment);
+const struct group *opaque_pool(const struct moment *moment);
 
-/* The shown holding with the most of the bytes at that offset of struct holding, in one class of memory. */
-const struct holding *holding_with_most(const struct moment *moment, enum memory_class memory, size_t offset);
-#define HOLDING_WITH_MOST(moment, memory, member) \
-    holding_with_most((moment), (memory), offsetof(struct holding, member))
+/* The shown site with the most of the bytes at that offset of struct group, in one class of memory. */
+const struct group *group_with_most(const struct moment *moment, enum memory_class memory, size_t offset);
+#define GROUP_WITH_MOST(moment, memory, member) group_with_most((moment), (memory), offsetof(struct group, member))
 
 /* What another process of the run, with this pid, held on the same card at the failure; NULL without its log. */
 const struct moment *shortage_neighbour(const struct shortage *shortage, uint64_t pid, const struct process **process);

@@ -117,14 +117,14 @@ static const char *rescues_text(const struct model *model) {
 }
 
 static const char *recovery_text(const struct verdict *verdict) {
-    static const char *const deeds[] = {[SEQUEL_NONE] = "carried on",
-                                        [SEQUEL_WORKED_ON] = "carried on without it",
-                                        [SEQUEL_GOT_LESS] = "took a smaller block at that line",
-                                        [SEQUEL_USED_LESS] = "went on with a smaller block",
-                                        [SEQUEL_GRANTED_ELSEWHERE] = "got that size on another thread",
-                                        [SEQUEL_GOT_IT] = "went on to get what it needed"};
+    static const char *const deeds[] = {[FOLLOW_UP_NONE] = "carried on",
+                                        [FOLLOW_UP_WORKED_ON] = "carried on without it",
+                                        [FOLLOW_UP_GOT_LESS] = "took a smaller block at that line",
+                                        [FOLLOW_UP_USED_LESS] = "went on with a smaller block",
+                                        [FOLLOW_UP_GRANTED_ELSEWHERE] = "got that size on another thread",
+                                        [FOLLOW_UP_GOT_IT] = "went on to get what it needed"};
     return text_format("%s ran out of memory, and the program %s. ",
-                       text_count(verdict->process->failure_count, "call"), deeds[verdict->failure->episode.sequel]);
+                       text_count(verdict->process->failure_count, "call"), deeds[verdict->failure->episode.follow_up]);
 }
 
 /* The cause of a failure that was survived is still worth knowing, and its remedies still hold. */
@@ -147,8 +147,8 @@ static void demote_cause(const struct model *model, struct verdict *verdict) {
     }
     lead->name = "recovered";
     lead->title = "the program got past it";
-    lead->measured =
-        episode->sequel == SEQUEL_GOT_IT || (episode->sequel == SEQUEL_USED_LESS && process_exited_well(process));
+    lead->measured = episode->follow_up == FOLLOW_UP_GOT_IT ||
+                     (episode->follow_up == FOLLOW_UP_USED_LESS && process_exited_well(process));
     lead->summary = text_format("%sThe shortage: %s.", recovery_text(verdict), cause.title);
     lead->remedies = (remedy_list){0};
     if (!process_ended_badly(process))
@@ -167,11 +167,11 @@ static void note_aftermath(struct verdict *verdict) {
     if (crashed) {
         finding_advise(&verdict->lead, REMEDY_CHECK_RESULT, failure_site(process, failure),
                        .count = process->crash_result);
-    } else if (failure->episode.sequel != SEQUEL_NONE) {
+    } else if (failure->episode.follow_up != FOLLOW_UP_NONE) {
         verdict->lead.measured = false;
         text_add(&verdict->notes, "%s; if it had dealt with the failure, its bad end has another cause",
-                 failure->episode.sequel == SEQUEL_GOT_LESS ? "that line then got a smaller block"
-                                                            : "the program worked on for a while");
+                 failure->episode.follow_up == FOLLOW_UP_GOT_LESS ? "that line then got a smaller block"
+                                                                  : "the program worked on for a while");
     } else if (failure->episode.is_probe) {
         verdict->lead.measured = false;
         text_add(&verdict->notes,
@@ -197,7 +197,8 @@ static void judge_shortage(const struct model *model, struct verdict *verdict) {
         text_add(&verdict->notes, "the census of the Python heap is not whole: %s", episode->census->problem);
 
     bool went_wrong = process_ended_badly(process) || process->crash_result;
-    verdict->is_unsettled = episode->outcome == OUTCOME_FATAL || (went_wrong && episode->sequel != SEQUEL_GOT_IT) ||
+    verdict->is_unsettled = episode->outcome == OUTCOME_FATAL ||
+                            (went_wrong && episode->follow_up != FOLLOW_UP_GOT_IT) ||
                             (went_wrong && episode->outcome == OUTCOME_RESCUED);
     if (episode->outcome == OUTCOME_FATAL) {
         note_aftermath(verdict);
@@ -249,7 +250,7 @@ static bool find_not_recorded(const struct model *model, struct finding *finding
 static bool find_hidden_failure(const struct model *model, struct finding *finding) {
     ARRAY_EACH (model->processes, process)
         EACH_DEVICE (process, device)
-            ARRAY_EACH (device->peak.holdings, pool) {
+            ARRAY_EACH (device->peak.by_site, pool) {
                 enum cudaspy_allocator_id id = pool->site->allocator;
                 bool is_large = opaque_pool(&device->peak) == pool || !allocator_is(id, ALLOCATOR_PREALLOCATES);
                 if (!process_ended_badly(process) || pool->site->memory != DEVICE_MEMORY || device->sees[id] ||
@@ -299,7 +300,7 @@ static void find_healthy(const struct model *model, struct verdict *verdict) {
         crashed = process->crash_result ? process : crashed;
         running |= process->ended == ENDED_RUNNING;
         EACH_DEVICE (process, device) {
-            const struct holding *pool = opaque_pool(&device->peak);
+            const struct group *pool = opaque_pool(&device->peak);
             if (pool)
                 text_add(&verdict->notes,
                          "%s's pool is seen only from outside: its arrays, and how much of it is idle, are not",

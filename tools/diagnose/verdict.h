@@ -15,8 +15,8 @@ struct finding {
     const struct process *process;
     unsigned stack;
     const struct site *site;
-    uint64_t part;      /* as in struct holding, or 0 */
-    const char *holder; /* the variable that keeps it, or NULL */
+    uint64_t part;        /* as in struct group, or 0 */
+    const char *variable; /* the variable that keeps it, or NULL */
 };
 
 struct verdict {

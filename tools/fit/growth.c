@@ -39,7 +39,7 @@ static double padded(uint64_t padding, uint64_t value) {
     return (double)round_up(value, padding);
 }
 
-/* Samples above the base come first, since the answer lies that way, and then the nearer. */
+/* Samples above the base come first, since the answer is larger than the base. Then the nearer ones do. */
 static bool tells_more(const struct sample *sample, const struct sample *other, uint64_t base_value) {
     if ((sample->value > base_value) != (other->value > base_value))
         return sample->value > base_value;
@@ -226,35 +226,35 @@ struct demand growth_predict(const struct growth *growth, uint64_t value) {
     return play(growth, value, NULL);
 }
 
-static void add_share(share_list *shares, const char *label, unsigned degree, double bytes) {
+static void add_term(term_list *terms, const char *label, unsigned degree, double bytes) {
     if (bytes < 1)
         return;
-    ARRAY_EACH (*shares, share)
-        if (share->degree == degree && strcmp(share->label, label) == 0) {
-            share->bytes += (uint64_t)bytes;
+    ARRAY_EACH (*terms, term)
+        if (term->degree == degree && strcmp(term->label, label) == 0) {
+            term->bytes += (uint64_t)bytes;
             return;
         }
-    ARRAY_ADD(*shares, (struct share){label, degree, (uint64_t)bytes});
+    ARRAY_ADD(*terms, (struct term){label, degree, (uint64_t)bytes});
 }
 
 static int by_bytes(const void *left, const void *right) {
-    return ORDER(((const struct share *)right)->bytes, ((const struct share *)left)->bytes);
+    return ORDER(((const struct term *)right)->bytes, ((const struct term *)left)->bytes);
 }
 
-share_list growth_shares(const struct growth *growth, uint64_t value) {
+term_list growth_terms(const struct growth *growth, uint64_t value) {
     const struct trace *trace = growth->base->trace;
     double *live_bytes = memory_new(trace->sources.count * sizeof *live_bytes);
     play(growth, value, live_bytes);
-    share_list shares = {0};
+    term_list terms = {0};
     for (size_t index = 0; index < trace->sources.count; index++) {
         const struct law *law = &growth->laws[index];
         const char *label = trace->sources.items[index].label;
         double fixed_part = fmax(law->fixed_bytes, 0) / fmax(law_bytes(law, padded(growth->padding, value)), 1);
         double fixed_bytes = round(live_bytes[index] * fmin(fixed_part, 1));
-        add_share(&shares, label, 0, fixed_bytes);
-        add_share(&shares, label, law->degree, round(live_bytes[index]) - fixed_bytes);
+        add_term(&terms, label, 0, fixed_bytes);
+        add_term(&terms, label, law->degree, round(live_bytes[index]) - fixed_bytes);
     }
     memory_free(live_bytes);
-    ARRAY_SORT(shares, by_bytes);
-    return shares;
+    ARRAY_SORT(terms, by_bytes);
+    return terms;
 }

@@ -19,15 +19,15 @@ bool growth_has_effect(const struct growth *growth);
 struct demand growth_predict(const struct growth *growth, uint64_t value);
 
 /* What is live at the peak, by label and by power of the value, which is 0 for what is fixed. */
-struct share {
+struct term {
     const char *label;
     unsigned degree;
     uint64_t bytes;
 };
 
-typedef ARRAY(struct share) share_list;
+typedef ARRAY(struct term) term_list;
 
 /* Largest first. */
-share_list growth_shares(const struct growth *growth, uint64_t value);
+term_list growth_terms(const struct growth *growth, uint64_t value);
 
 #endif

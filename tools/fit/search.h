@@ -29,11 +29,11 @@ struct answer {
     uint64_t largest_fitted; /* of the runs, or 0 */
     uint64_t least_refused;  /* of the runs, or 0 */
     bool is_most;            /* the range ended before the card did */
-    bool varies;             /* see struct rhythm */
+    bool varies;             /* see struct settling */
     bool has_cache, has_opaque_pool;
     /* For `largest`. */
     struct demand demand;
-    share_list shares;
+    term_list terms;
     uint64_t fixed_bytes, unit_bytes; /* the latter for one more than `largest` */
 };
 

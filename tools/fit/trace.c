@@ -67,7 +67,7 @@ static uint32_t source_of(struct writer *writer, const struct move *move) {
     return *number - 1;
 }
 
-/* Frees come first, so that no moment appears that never was. */
+/* Frees are written first, so that the steps never show a level that the run did not reach. */
 static void write_sums(struct writer *writer) {
     for (int sign = -1; sign <= 1; sign += 2)
         ARRAY_EACH (writer->unwritten, source) {
@@ -105,7 +105,7 @@ static void write_move(struct writer *writer, const struct move *move) {
         write_sums(writer);
 }
 
-/* cuDNN's workspaces are left out: their sizes follow no law, and one that is refused gives way to a smaller. */
+/* cuDNN's workspaces are left out: their sizes do not follow the value, and if one is refused it uses a smaller one. */
 static void take_move(const struct move *move, void *data) {
     struct writer *writer = data;
     const struct origin *origin = &writer->process->origins.items[move->origin];

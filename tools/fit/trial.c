@@ -7,17 +7,17 @@
 #include "diagnose/verdict.h"
 #include "fit/moves.h"
 #include "launch/child.h"
-#include "launch/keeper.h"
 #include "launch/recording.h"
+#include "launch/supervisor.h"
 #include "model/sites.h"
 
 enum { LOOK_LEAST_US = 10000, LOOK_MOST_US = 250000, SHOWN_LINES = 10, SHOWN_BYTES = 2000 };
 
-struct habit {
+struct usual_refusal {
     uint64_t key;
 };
 
-static struct table habits;
+static struct table usual_refusals;
 
 /* Names take long to find and never change, so each look at the logs leaves them here for the next. */
 static char *known_symbols;
@@ -42,11 +42,11 @@ static struct model *build_model(struct found_logs *found) {
 }
 
 /* In a process of its own, which takes the model's memory with it, and which Ctrl-C ends. */
-static struct rhythm look_at(struct found_logs *found, uint64_t settle_us, uint64_t now_unix_us) {
-    struct rhythm rhythm = {RHYTHM_UNSETTLED};
+static struct settling look_at(struct found_logs *found, uint64_t settle_us, uint64_t now_unix_us) {
+    struct settling settling = {UNSETTLED};
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
-        return rhythm;
+        return settling;
     pid_t looker = child_fork();
     if (looker == 0) {
         launch_restore_signals();
@@ -54,15 +54,15 @@ static struct rhythm look_at(struct found_logs *found, uint64_t settle_us, uint6
         signal(SIGTSTP, SIG_IGN);
         close(STDERR_FILENO);
         struct model *model = build_model(found);
-        rhythm = rhythm_find(model, settle_us, now_unix_us);
-        (void)!write(ends[1], &rhythm, sizeof rhythm);
+        settling = settling_find(model, settle_us, now_unix_us);
+        (void)!write(ends[1], &settling, sizeof settling);
         dprintf(ends[1], "%s", symbols_export(&model->symbols));
         _exit(0);
     }
     close(ends[1]);
     FILE *answer = memory_required(fdopen(ends[0], "r"));
     char *symbols = NULL;
-    if (fread(&rhythm, sizeof rhythm, 1, answer) == 1 && getdelim(&symbols, &(size_t){0}, '\0', answer) > 0) {
+    if (fread(&settling, sizeof settling, 1, answer) == 1 && getdelim(&symbols, &(size_t){0}, '\0', answer) > 0) {
         memory_free(known_symbols);
         known_symbols = text_format("%s", symbols);
     }
@@ -70,22 +70,22 @@ static struct rhythm look_at(struct found_logs *found, uint64_t settle_us, uint6
     fclose(answer);
     if (looker > 0)
         waitpid(looker, NULL, 0);
-    return rhythm;
+    return settling;
 }
 
 /* Returns when the program has ended or is to be stopped. In that case `found` has its logs as they were then, so that
  * nothing that comes of stopping it counts. */
-static void watch(const struct trial_plan *plan, struct keeper *keeper, const struct named_run *run,
+static void watch(const struct trial_plan *plan, struct supervisor *supervisor, const struct named_run *run,
                   struct found_logs *found, struct trial *trial) {
     uint64_t usual_pause_us = min_of(max_of(plan->settle_us / 8, LOOK_LEAST_US), LOOK_MOST_US);
     for (uint64_t pause_us = usual_pause_us;;) {
-        int request = keeper_wait(keeper, pause_us);
+        int request = supervisor_wait(supervisor, pause_us);
         if (request) {
             trial->outcome = TRIAL_INTERRUPTED;
             trial->status = W_EXITCODE(0, request);
         }
-        if (request || !keeper->pid || trial->was_stopped) {
-            trial->was_stopped &= keeper->pid != 0;
+        if (request || !supervisor->pid || trial->was_stopped) {
+            trial->was_stopped &= supervisor->pid != 0;
             return;
         }
         if (plan->whole)
@@ -93,13 +93,13 @@ static void watch(const struct trial_plan *plan, struct keeper *keeper, const st
         uint64_t start_us = clock_us(CLOCK_REALTIME);
         logs_find_run(found, run);
         if (found->logs.count > 0 && !found->unread)
-            trial->rhythm = look_at(found, plan->settle_us, start_us);
-        trial->was_stopped = trial->rhythm.state != RHYTHM_UNSETTLED;
+            trial->settling = look_at(found, plan->settle_us, start_us);
+        trial->was_stopped = trial->settling.state != UNSETTLED;
         if (!trial->was_stopped) {
             logs_close(found);
             *found = (struct found_logs){0};
         }
-        /* Watching must leave the processors to the program. */
+        /* Pause for at least as long as the look took, so that the program keeps the processors. */
         pause_us = trial->was_stopped ? 0 : max_of(usual_pause_us, excess(clock_us(CLOCK_REALTIME), start_us));
     }
 }
@@ -113,20 +113,20 @@ static bool counts_against(const struct process *process, const struct failure *
         return false;
     if (failure->cause == CUDASPY_BY_FRAMEWORK)
         return !moves_show_workspace(process, failure);
-    /* A framework that gives up says so itself. */
-    if (failure->episode.sequel == SEQUEL_GOT_IT || (origin->site && !origin_is_shown(process, origin)))
+    /* A framework that gives up writes a failure of its own, so its refused segments do not count. */
+    if (failure->episode.follow_up == FOLLOW_UP_GOT_IT || (origin->site && !origin_is_shown(process, origin)))
         return false;
     uint64_t key = moves_origin_key(process, origin);
     if (none_has_fitted)
-        TABLE_PUT(&habits, struct habit, key);
-    return !TABLE_FIND(&habits, struct habit, key);
+        TABLE_PUT(&usual_refusals, struct usual_refusal, key);
+    return !TABLE_FIND(&usual_refusals, struct usual_refusal, key);
 }
 
 /* A program that was stopped while it went round its loop had no time to get past its last refusals. Earlier ones at
  * the same place speak for them. */
 static bool is_pending(const struct trial *trial, const struct process *process, const struct failure *failure) {
-    return trial->was_stopped && trial->rhythm.state != RHYTHM_STUCK && process->ended == ENDED_RUNNING &&
-           failure->episode.outcome == OUTCOME_FATAL && rhythm_is_routine(process, failure);
+    return trial->was_stopped && trial->settling.state != SETTLED_STUCK && process->ended == ENDED_RUNNING &&
+           failure->episode.outcome == OUTCOME_FATAL && settling_refusal_is_routine(process, failure);
 }
 
 static const struct failure *find_refusal(const struct model *model, const struct trial *trial, bool none_has_fitted,
@@ -189,7 +189,7 @@ static void judge(const struct model *model, bool none_has_fitted, struct trial 
         trial->outcome = TRIAL_FAILED;
         trial->trace = NULL;
     } else {
-        trial->outcome = trial->was_stopped && trial->rhythm.state != RHYTHM_REPEATS ? TRIAL_GROWING : TRIAL_FITS;
+        trial->outcome = trial->was_stopped && trial->settling.state != SETTLED_REPEATING ? TRIAL_GROWING : TRIAL_FITS;
     }
 }
 
@@ -211,21 +211,21 @@ static text_list last_lines(int output) {
 
 static void run_and_judge(const struct trial_plan *plan, int output, bool none_has_fitted, struct trial *trial) {
     struct recording recording;
-    struct keeper keeper;
+    struct supervisor supervisor;
     struct found_logs found = {0};
     if (!recording_begin(&recording))
         return;
     struct launch launch = {command_with(plan->command, trial->value), recording.environment};
-    bool started = keeper_start(&keeper, &launch, output);
+    bool started = supervisor_start(&supervisor, &launch, output);
     if (started) {
-        watch(plan, &keeper, &recording.run, &found, trial);
-        keeper_stop(&keeper);
+        watch(plan, &supervisor, &recording.run, &found, trial);
+        supervisor_stop(&supervisor);
     }
     recording_end(&recording);
     if (!started || trial->outcome == TRIAL_INTERRUPTED)
         return;
     if (!trial->was_stopped) {
-        trial->status = keeper.status;
+        trial->status = supervisor.status;
         logs_close(&found);
         logs_find_run(&found, &recording.run);
     }

@@ -2,7 +2,7 @@
 #ifndef FIT_TRIAL_H
 #define FIT_TRIAL_H
 
-#include "fit/rhythm.h"
+#include "fit/settling.h"
 #include "fit/trace.h"
 
 #define PLACEHOLDER "{}"
@@ -26,10 +26,10 @@ struct trial {
     uint64_t value, duration_us;
     enum trial_outcome outcome;
     bool was_stopped;
-    struct rhythm rhythm; /* when it was */
-    int status;           /* a wait status: the program's if it was not stopped, or the interrupting signal */
-    const char *problem;  /* why it was too large or failed */
-    text_list last_lines; /* of its output, if it failed */
+    struct settling settling; /* when it was */
+    int status;               /* a wait status: the program's if it was not stopped, or the interrupting signal */
+    const char *problem;      /* why it was too large or failed */
+    text_list last_lines;     /* of its output, if it failed */
     /* NULL if it failed or was interrupted. Its demand is only a lower bound if it was too large. */
     struct trace *trace;
     struct demand demand;
@@ -38,8 +38,8 @@ struct trial {
 
 typedef ARRAY(struct trial) trial_list;
 
-/* The refusals that the first value to fit gets past are taken for the habits of the program, such as a probe of the
- * card, and do not count against later values. */
+/* If the first value to fit gets past some refusals, the program is taken to meet them in every run, as when it probes
+ * the card. They do not count against later values. */
 struct trial trial_run(const struct trial_plan *plan, uint64_t value, bool none_has_fitted);
 
 #endif

@@ -82,7 +82,7 @@ bool recording_take_on(const char *directory, const char *name) {
     const char *library = installation_library();
     if (!library)
         return false;
-    /* Nobody would be left to remove a link, so such a path goes through a descriptor that the program inherits. */
+    /* No process of ours stays to remove a link, so such a path goes through a descriptor that the program inherits. */
     if (strpbrk(library, PRELOAD_SEPARATORS)) {
         int folder = open(text_format("%.*s", (int)(basename(library) - library), library), O_PATH);
         library = text_format("/proc/%d/fd/%d/" LIBRARY_NAME, getpid(), folder);

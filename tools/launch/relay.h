@@ -1,8 +1,8 @@
 /* Stands in for a child process until it ends: signals that were sent to us alone go on to it, and we stop while it is
  * stopped. The child stays in our process group, so terminals, pipelines and group kills reach it by themselves.
  *
- * If we lead that group, the child would have led it but for us, and could not have left it. So a group with the
- * child's pid is kept ready, and the two act as one: they share their signals and the terminal. */
+ * If we lead that group, the child would have led it but for us, and could not have left it. So a spare group with
+ * the child's pid is kept ready, and the two act as one: they share their signals and the terminal. */
 #ifndef LAUNCH_RELAY_H
 #define LAUNCH_RELAY_H
 

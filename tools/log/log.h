@@ -1,4 +1,4 @@
-/* One log, opened and checked. Logs are untrusted: nothing in one is believed before it has been checked. */
+/* One log, opened and checked. Logs are untrusted input, so every value must be checked before it is used. */
 #ifndef LOG_LOG_H
 #define LOG_LOG_H
 

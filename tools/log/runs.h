@@ -10,8 +10,8 @@ int runs_by_start(const void *left, const void *right);
 /* Whether its process had not yet ended. A killed one is known to have lived only until its last record. */
 bool runs_was_alive_at(const struct log *log, uint64_t unix_us);
 
-/* Whether a log belongs with the newest one. Belonging does not chain, or one long-lived neighbour would join every
- * run that it saw. */
+/* Whether a log belongs with the newest one. This is not transitive, or one long-lived neighbour would join every run
+ * that it saw. */
 bool runs_joins(const struct log *log, const struct log *newest);
 
 /* Whether the log was recorded under the `cudaspy run` of that name, or one nested in it. */

@@ -152,7 +152,7 @@ static void load_code(struct cards *cards, const struct cudaspy_code *code) {
     bool is_plausible = code->bytes + ABSURD_BYTES < 2 * ABSURD_BYTES;
     if (code->bytes && is_plausible && llabs(overhead->code_bytes) < (int64_t)ABSURD_BYTES)
         overhead->code_bytes += (int64_t)code->bytes - stack_change_bytes;
-    /* The sample that follows is to be believed by itself. */
+    /* The next sample must not be combined with earlier ones, which did not include this code. */
     cards->devices[device]->sampled = false;
 }
 

@@ -4,12 +4,13 @@
 
 #include "model/block.h"
 
-/* As in a NAMED or a LABEL record. Texts are empty where unknown, and equal holders are one pointer. */
+/* As in a NAMED or a LABEL record. `name` is the path of the variable that keeps the block, such as "meter.history[]",
+ * or the library's label. Texts are empty where unknown, and equal names are one pointer. */
 struct named {
     uint64_t address, bytes, items;
     enum cudaspy_role role;
     unsigned flags;
-    const char *holder, *container, *layer, *element, *shape;
+    const char *name, *container, *layer, *element, *shape;
     bool is_label; /* then it has no address, and `bytes` are those of its items */
 };
 
@@ -36,6 +37,12 @@ uint64_t census_number(const struct census *census, const char *name, uint64_t o
 
 /* Empty if it is not known. */
 const char *census_text(const struct census *census, const char *name);
+
+/* Whether memory with that role is a network's own or its training's, as against a cache or a variable. */
+static inline bool role_is_networks(enum cudaspy_role role) {
+    return role == CUDASPY_WEIGHTS || role == CUDASPY_GRADIENTS || role == CUDASPY_OPTIMIZER_STATE ||
+           role == CUDASPY_SAVED_FOR_BACKWARD;
+}
 
 /* "saved-for-backward"; NULL for no role. */
 const char *role_name(uint64_t role);

@@ -98,11 +98,11 @@ static void add_failure(struct episodes *episodes, const struct cudaspy_record *
         last->count += failure.count;
         return;
     }
-    /* The newest must stay, since it may be the fatal one; the one before it gives way. */
+    /* At the limit, the newest failure replaces the one before it, since the newest may be the fatal one. */
     episodes->is_abridged |= episodes->failures.count == FAILURES_MOST;
     episodes->failures.count = min_of(episodes->failures.count, FAILURES_MOST - 1);
     failure.episode.first = episodes->failures.count;
-    /* A framework's error ends its tries. */
+    /* Once a framework has raised its error, the next failure starts a new episode. */
     if (last && !last->folded && last->cause != CUDASPY_BY_FRAMEWORK)
         failure.episode.first = min_of(last->episode.first, episodes->failures.count);
     if (failure.cause == CUDASPY_BY_FRAMEWORK)
@@ -161,7 +161,7 @@ static void add_block(struct episodes *episodes, const struct cudaspy_record *re
     }
 }
 
-/* A notebook's kernel outlives its errors, and what a later cell does is no retry. */
+/* A notebook's kernel goes on after an error, so what a later cell does is not counted as a retry. */
 static void end_cell(struct episodes *episodes, bool failed) {
     TABLE_EACH (&episodes->threads, struct thread, thread) {
         if (thread->episode_open && failed)
@@ -223,52 +223,54 @@ static struct success success_of(const struct table *table, uint64_t key) {
     return success ? *success : (struct success){0};
 }
 
-static enum sequel sequel_of(const struct episodes *episodes, const struct table *by_site,
-                             const struct failure *failure) {
+static enum follow_up follow_up_of(const struct episodes *episodes, const struct table *by_site,
+                                   const struct failure *failure) {
     const struct process *process = episodes->process;
     const struct origin *origin = failure_origin(process, failure);
     const struct thread *thread = find_thread(episodes, failure->thread);
     uint64_t failed = failure->ordinal;
     if (failure->ended_cell)
-        return SEQUEL_NONE;
+        return FOLLOW_UP_NONE;
     /* An allocator empties its cache or asks for less, and says so if that does not help. */
     enum cudaspy_allocator_id allocator = origin_site(process, origin)->allocator;
     bool made_tensor = failure->cause != CUDASPY_BY_FRAMEWORK && thread->tensor_ordinal > failed;
     if (made_tensor && allocator_is(allocator, ALLOCATOR_ASKS_FOR_LESS))
-        return SEQUEL_USED_LESS;
+        return FOLLOW_UP_USED_LESS;
     if ((made_tensor && allocator_is(allocator, ALLOCATOR_RELEASES_IDLE)) ||
         success_of(&episodes->sizes, size_key(failure->thread, retry_size(process, failure))).ordinal > failed)
-        return SEQUEL_GOT_IT;
+        return FOLLOW_UP_GOT_IT;
     if (failure->bytes && success_of(&episodes->sizes, size_key(ANY_THREAD, failure->bytes)).ordinal > failed)
-        return SEQUEL_GRANTED_ELSEWHERE;
+        return FOLLOW_UP_GRANTED_ELSEWHERE;
     struct success here = success_of(by_site, pair_key(failure->thread, origin->site));
     bool worked_on = thread->work_ordinal > failed;
     bool used_it = here.large_ordinal > failed && thread->launch_ordinal > here.large_ordinal;
     if (used_it || (here.ordinal > failed && worked_on))
-        return SEQUEL_USED_LESS;
+        return FOLLOW_UP_USED_LESS;
     if (here.sizable_ordinal > failed)
-        return SEQUEL_GOT_LESS;
-    return worked_on || (thread->success_ordinal > failed && process_exited_well(process)) ? SEQUEL_WORKED_ON
-                                                                                           : SEQUEL_NONE;
+        return FOLLOW_UP_GOT_LESS;
+    return worked_on || (thread->success_ordinal > failed && process_exited_well(process)) ? FOLLOW_UP_WORKED_ON
+                                                                                           : FOLLOW_UP_NONE;
 }
 
-/* A bad end or a crash can be the failure's doing, however much later, unless the program showed that it had dealt
+/* A bad exit or a crash, however much later, is put down to the failure unless the program showed that it had dealt
  * with it. */
-static enum outcome outcome_of(const struct episodes *episodes, const struct failure *failure, enum sequel sequel) {
+static enum outcome outcome_of(const struct episodes *episodes, const struct failure *failure,
+                               enum follow_up follow_up) {
     const struct process *process = episodes->process;
     if (failure->has_rescue && failure->rescue.mode)
         return OUTCOME_RESCUED;
-    if (sequel == SEQUEL_GOT_IT || failure->folded)
+    if (follow_up == FOLLOW_UP_GOT_IT || failure->folded)
         return OUTCOME_RECOVERED;
     /* Even so, a compiler gives up if it cannot try any of its kernels. */
     if (failure->episode.is_probe) {
         bool is_last = failure == ARRAY_LAST(episodes->failures) && episodes->blocks_since_failure < SUSTAINED_WORK;
-        return is_last && sequel == SEQUEL_NONE && process_ended_badly(process) ? OUTCOME_FATAL : OUTCOME_RECOVERED;
+        return is_last && follow_up == FOLLOW_UP_NONE && process_ended_badly(process) ? OUTCOME_FATAL
+                                                                                      : OUTCOME_RECOVERED;
     }
-    if (sequel == SEQUEL_NONE || (process->crash_result && process->crash_ordinal > failure->ordinal))
+    if (follow_up == FOLLOW_UP_NONE || (process->crash_result && process->crash_ordinal > failure->ordinal))
         return OUTCOME_FATAL;
     bool failed_again = failure != &episodes->failures.items[find_thread(episodes, failure->thread)->last_failure];
-    bool dealt_with = sequel == SEQUEL_USED_LESS || (sequel == SEQUEL_WORKED_ON && failed_again);
+    bool dealt_with = follow_up == FOLLOW_UP_USED_LESS || (follow_up == FOLLOW_UP_WORKED_ON && failed_again);
     return dealt_with || !process_ended_badly(process) ? OUTCOME_RECOVERED : OUTCOME_FATAL;
 }
 
@@ -291,8 +293,8 @@ static void settle(struct episodes *episodes) {
     struct table by_site = successes_by_site(episodes);
     ARRAY_EACH (episodes->failures, failure) {
         struct episode *episode = &episodes->failures.items[failure->episode.first].episode;
-        episode->sequel = sequel_of(episodes, &by_site, failure);
-        episode->outcome = outcome_of(episodes, failure, episode->sequel);
+        episode->follow_up = follow_up_of(episodes, &by_site, failure);
+        episode->outcome = outcome_of(episodes, failure, episode->follow_up);
         episode->is_probe = failure->episode.is_probe;
         episode->census = failure->episode.census ? failure->episode.census : episode->census;
         if (failure->cause == CUDASPY_BY_FRAMEWORK)
@@ -310,7 +312,7 @@ static void settle(struct episodes *episodes) {
 
 /* Within an episode: the framework's own error if it raised one, else the last try at the first size, by when any
  * cache has been emptied. Later sizes are a back-off, or the consequences of carrying on. */
-static struct failure *telling_failure(const failure_list *failures, size_t first) {
+static struct failure *representative_failure(const failure_list *failures, size_t first) {
     struct failure *chosen = NULL;
     for (struct failure *failure = &failures->items[first]; failure <= ARRAY_LAST(*failures); failure++) {
         if (failure->episode.first != first || !failure_is_shortage(failure))
@@ -323,7 +325,8 @@ static struct failure *telling_failure(const failure_list *failures, size_t firs
     return chosen;
 }
 
-/* The last of the gravest episodes. Where several threads ended in one, the later ones are its consequences. */
+/* The last of the most severe episodes. If several threads each ended in one, the first is chosen, because the later
+ * ones are its consequences. */
 static struct failure *choose_judged(const struct episodes *episodes) {
     const struct failure *chosen = NULL;
     for (size_t index = episodes->failures.count; index-- > 0;) {
@@ -331,14 +334,14 @@ static struct failure *choose_judged(const struct episodes *episodes) {
         if (!failure_is_shortage(failure) || failure->folded || failure_is_harmless(failure))
             continue;
         enum outcome outcome = failure->episode.outcome;
-        bool is_graver = chosen && outcome != chosen->episode.outcome && outcome != OUTCOME_RECOVERED &&
-                         chosen->episode.outcome != OUTCOME_FATAL;
+        bool is_more_severe = chosen && outcome != chosen->episode.outcome && outcome != OUTCOME_RECOVERED &&
+                              chosen->episode.outcome != OUTCOME_FATAL;
         bool came_first = chosen && outcome == OUTCOME_FATAL && failure->thread != chosen->thread &&
-                          failure->episode.sequel == SEQUEL_NONE && failure->cells_ended == chosen->cells_ended;
-        if (!chosen || is_graver || came_first)
+                          failure->episode.follow_up == FOLLOW_UP_NONE && failure->cells_ended == chosen->cells_ended;
+        if (!chosen || is_more_severe || came_first)
             chosen = failure;
     }
-    return chosen ? telling_failure(&episodes->failures, chosen->episode.first) : NULL;
+    return chosen ? representative_failure(&episodes->failures, chosen->episode.first) : NULL;
 }
 
 void episodes_finish(struct episodes *episodes, struct process *process) {

@@ -24,21 +24,21 @@ struct snapshot {
 enum outcome { OUTCOME_FATAL, OUTCOME_RECOVERED, OUTCOME_RESCUED };
 extern const char *const outcome_names[];
 
-/* What the log shows after an episode, from the least to the most telling. */
-enum sequel {
-    SEQUEL_NONE,
-    SEQUEL_WORKED_ON,         /* its thread allocated or launched at length */
-    SEQUEL_GOT_LESS,          /* its line got a smaller block, which may be a retry or the next buffer */
-    SEQUEL_USED_LESS,         /* the same, and then worked with it */
-    SEQUEL_GRANTED_ELSEWHERE, /* another thread got that size */
-    SEQUEL_GOT_IT,
+/* What the log shows after an episode, from the weakest to the strongest sign that the program got past it. */
+enum follow_up {
+    FOLLOW_UP_NONE,
+    FOLLOW_UP_WORKED_ON,         /* its thread allocated or launched at length */
+    FOLLOW_UP_GOT_LESS,          /* its line got a smaller block, which may be a retry or the next buffer */
+    FOLLOW_UP_USED_LESS,         /* the same, and then worked with it */
+    FOLLOW_UP_GRANTED_ELSEWHERE, /* another thread got that size */
+    FOLLOW_UP_GOT_IT,
 };
 
 /* A thread's failures with no success between them share all of this. */
 struct episode {
     size_t first; /* the index of its first failure */
     enum outcome outcome;
-    enum sequel sequel;
+    enum follow_up follow_up;
     bool driver_refused;
     bool is_probe;               /* its caller told the allocator that it can do without */
     uint64_t rescuable;          /* as the recorder decided at the last driver call; see format.h */
@@ -73,7 +73,7 @@ struct failure {
 
 typedef ARRAY(struct failure) failure_list;
 
-/* Whether it is a want of memory, as against a bad argument or a missing driver. */
+/* Whether it failed for lack of memory, and not for a bad argument or a missing driver. */
 static inline bool failure_is_shortage(const struct failure *failure) {
     return failure->result == OUT_OF_MEMORY || (failure->bytes >= ABSURD_BYTES && failure->cause != CUDASPY_BY_RUNTIME);
 }
@@ -83,7 +83,7 @@ static inline bool failure_is_capped(const struct failure *failure) {
     return failure->cause == CUDASPY_BY_FRAMEWORK && !failure->episode.driver_refused;
 }
 
-/* A probe that the program went on from is no shortage of the program's. */
+/* A refused probe is not counted as a shortage if the program went on. */
 static inline bool failure_is_harmless(const struct failure *failure) {
     return failure->episode.is_probe && failure->episode.outcome != OUTCOME_FATAL;
 }

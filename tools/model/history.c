@@ -2,7 +2,7 @@
 
 #include "model/process.h"
 
-enum { NO_BAND = BANDS_MAX, STILLS_MOST = 300 };
+enum { NO_BAND = BANDS_MAX, MOMENTS_MOST = 300 };
 
 struct track {
     const struct device *device;
@@ -11,14 +11,14 @@ struct track {
     uint64_t used_bytes, band_bytes[BANDS_MAX];
     uint64_t changes, changed_us;
     struct window *open; /* NULL between windows */
-    size_t next_still;
-    uint64_t due_change; /* that of the next still */
+    size_t next_moment;
+    uint64_t due_change; /* that of the next sampled moment */
 };
 
 struct history {
     struct process *process;
     const struct cards *cards;
-    struct laps *laps;
+    struct loops *loops;
     uint64_t slice_us, window_changes, live_blocks, most_blocks;
     bool has_due;
     ARRAY(struct track) tracks;
@@ -42,7 +42,7 @@ struct history *history_start(struct process *process, const struct totals *tota
     struct history *history = NEW(struct history);
     *history = (struct history){.process = process,
                                 .cards = cards,
-                                .laps = laps_start(process),
+                                .loops = loops_start(process),
                                 .has_due = true,
                                 .slice_us = process->duration_us / process->history_slices + 1,
                                 .window_changes = process->record_count / process->history_slices + 1,
@@ -91,7 +91,8 @@ static void note_change(struct history *history, struct track *track, uint64_t t
         set_fullest(history, track);
 }
 
-/* The level at which a burst of changes ends is what lasts, and is seldom its fullest. */
+/* After a burst of changes, a window is added for the level at which it ended. That level lasts, and is seldom the
+ * burst's fullest. */
 static void close_window(const struct history *history, struct track *track, bool is_at_rest) {
     if (is_at_rest && track->changes && ARRAY_LAST(track->result->windows)->change != track->changes)
         open_window(history, track);
@@ -128,12 +129,12 @@ void history_allocated(struct history *history, const struct block_event *event)
         return;
     history->turnovers[origin].bytes += event->block->bytes;
     history->turnovers[origin].blocks++;
-    laps_allocated(history->laps, origin, event->thread, event->time_us);
+    loops_allocated(history->loops, origin, event->thread, event->time_us);
 }
 
 void history_freed(struct history *history, const struct block_event *event) {
     count_block(history, event, UINT64_MAX);
-    laps_worked(history->laps);
+    loops_worked(history->loops);
 }
 
 static void note_swap(const struct history *history, struct device_history *result,
@@ -148,7 +149,7 @@ static void note_swap(const struct history *history, struct device_history *resu
 
 void history_record(struct history *history, const struct cudaspy_record *record) {
     if (record->type == CUDASPY_WORK) {
-        laps_worked(history->laps);
+        loops_worked(history->loops);
     } else if (record->type == CUDASPY_FOLDED) {
         history->turnovers[record->folded.origin].bytes += record->folded.bytes;
         history->turnovers[record->folded.origin].blocks += record->folded.blocks;
@@ -164,7 +165,7 @@ void history_record(struct history *history, const struct cudaspy_record *record
 }
 
 void history_judged(struct history *history, const struct failure *failure) {
-    laps_failed(history->laps, failure);
+    loops_failed(history->loops, failure);
 }
 
 bool history_has_due(const struct history *history) {
@@ -173,10 +174,10 @@ bool history_has_due(const struct history *history) {
 
 struct moment *history_due(struct history *history) {
     ARRAY_EACH (history->tracks, track) {
-        bool has_more = track->next_still < track->result->stills.count;
-        track->due_change = has_more ? track->result->stills.items[track->next_still].change : UINT64_MAX;
+        bool has_more = track->next_moment < track->result->moments.count;
+        track->due_change = has_more ? track->result->moments.items[track->next_moment].change : UINT64_MAX;
         if (track->due_change <= track->changes)
-            return &track->result->stills.items[track->next_still++].moment;
+            return &track->result->moments.items[track->next_moment++].moment;
     }
     history->has_due = false;
     return NULL;
@@ -188,7 +189,7 @@ void history_finish(struct history *history) {
         close_window(history, track, true);
         track->result->most_blocks = history->most_blocks;
         /* A log that is still being written can read differently the second time. */
-        track->result->stills.count = track->next_still;
+        track->result->moments.count = track->next_moment;
     }
     for (unsigned origin = 0; origin < process->origins.count; origin++) {
         struct track *track = history->by_device[process->origins.items[origin].device];
@@ -196,7 +197,7 @@ void history_finish(struct history *history) {
         if (track && history->bands[origin] != NO_BAND && history->turnovers[origin].blocks)
             ARRAY_ADD(track->result->turnovers, history->turnovers[origin]);
     }
-    laps_finish(history->laps, &history->process->laps);
+    loops_finish(history->loops, &history->process->loop);
     ARRAY_FREE(history->tracks);
     memory_free(history->bands);
     memory_free(history->turnovers);
@@ -218,8 +219,8 @@ static void choose_bands(const struct process *process, struct device *device) {
     }
 }
 
-/* Windows are grouped as changes were, by number and by time, and each group's fullest gets the still. */
-static void choose_stills(const struct process *process, struct device *device, size_t count) {
+/* Windows are grouped as changes were, by number and by time, and each group's fullest instant is sampled. */
+static void choose_moments(const struct process *process, struct device *device, size_t count) {
     struct device_history *history = &device->history;
     const struct window *end = history->windows.items + history->windows.count;
     ptrdiff_t group_windows = (ptrdiff_t)(history->windows.count / count + 1);
@@ -232,13 +233,13 @@ static void choose_stills(const struct process *process, struct device *device, 
                 break;
             fullest = next->used_bytes >= fullest->used_bytes ? next : fullest;
         }
-        ARRAY_ADD(history->stills, (struct still){fullest->change, first->start_us, {.device = device}});
+        ARRAY_ADD(history->moments, (struct sampled_moment){fullest->change, first->start_us, {.device = device}});
     }
 }
 
 void history_plan(const struct process *process, struct device *device, uint64_t blocks_most) {
-    size_t count = min_of(blocks_most / (device->history.most_blocks + 1), STILLS_MOST);
+    size_t count = min_of(blocks_most / (device->history.most_blocks + 1), MOMENTS_MOST);
     choose_bands(process, device);
     if (count && device->history.windows.count)
-        choose_stills(process, device, count);
+        choose_moments(process, device, count);
 }

@@ -3,8 +3,8 @@
  * A run is cut into windows. One ends after a slice of time or after so many changes, whichever comes first, so that a
  * burst of work after a long wait is seen in detail. Each window keeps its fullest instant, so no peak is lost.
  *
- * It takes two replays. From the first, history_plan chooses the sites that get a band and the instants that get a
- * *still*, which is a whole moment; the second fills those in. */
+ * It takes two replays. From the first, history_plan chooses the sites that get a band and the instants at which to
+ * sample a whole moment; the second fills those in. */
 #ifndef MODEL_HISTORY_H
 #define MODEL_HISTORY_H
 
@@ -23,9 +23,9 @@ struct window {
     uint64_t band_bytes[BANDS_MAX];
 };
 
-struct still {
+struct sampled_moment {
     uint64_t change;
-    uint64_t from_us; /* it stands for the time from here to the next still's */
+    uint64_t from_us; /* it stands for the time from here to the next one's */
     struct moment moment;
 };
 
@@ -43,7 +43,7 @@ struct swap_reading {
 struct device_history {
     const struct site *bands[BANDS_MAX]; /* band 0 is all other sites */
     ARRAY(struct window) windows;
-    ARRAY(struct still) stills;
+    ARRAY(struct sampled_moment) moments;
     ARRAY(struct turnover) turnovers;
     ARRAY(struct swap_reading) swap_readings; /* the last of each slice of time */
     uint64_t most_blocks;                     /* that the process had live at once */
@@ -53,7 +53,7 @@ struct history;
 struct failure;
 
 /* It reads the two other consumers, so each event must reach them first. It writes each device's `history` and the
- * process's `laps`. */
+ * process's `loops`. */
 struct history *history_start(struct process *process, const struct totals *totals, const struct cards *cards);
 
 /* Call before an event at or after the time that this last returned; at first, before any event. */
@@ -71,7 +71,7 @@ struct moment *history_due(struct history *history);
 
 void history_finish(struct history *history);
 
-/* Between the replays. The stills will hold about `blocks_most` blocks in all. */
+/* Between the replays. The sampled moments will hold about `blocks_most` blocks in all. */
 void history_plan(const struct process *process, struct device *device, uint64_t blocks_most);
 
 #endif

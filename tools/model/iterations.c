@@ -7,7 +7,7 @@ enum {
     EVENTS_MOST = 1 << 19,
     COMPARED_MOST = 60,
     LINE_TENSORS_MOST = 16,
-    /* As for a pile, growth takes three rises. */
+    /* As in trends.c, growth takes three rises. */
     TREND_ITERATIONS_LEAST = 3,
 };
 
@@ -257,7 +257,7 @@ static int64_t level_before_backward(const struct iterations *iterations) {
 }
 
 /* The latest event that says where the program is. In `model(x).mean()` the line's own tensors stand for the pass. */
-static const struct event *find_telling_event(const struct iterations *iterations) {
+static const struct event *find_locating_event(const struct iterations *iterations) {
     const struct process *process = iterations->process;
     const struct event *latest = NULL;
     struct place_path line, other;
@@ -286,7 +286,7 @@ struct iteration iterations_find(struct iterations *iterations, uint64_t earlier
     ARRAY_ADD(iterations->events, (struct event){(int64_t)min_of(failure->bytes, ABSURD_BYTES), failure->origin,
                                                  failure->thread & 0x3fffffff, iterations->worked});
     found.before_backward_bytes = level_before_backward(iterations);
-    const struct event *last = find_telling_event(iterations);
+    const struct event *last = find_locating_event(iterations);
     if (!last)
         return found;
     struct matcher matcher = {process, .thread = last->thread,
@@ -316,8 +316,7 @@ struct iteration iterations_find(struct iterations *iterations, uint64_t earlier
     return found;
 }
 
-/* Whether another stack made a block of that size in the last whole iteration, give or take the allocator's rounding.
- */
+/* Whether another stack made a block of about that size in the last whole iteration. */
 static bool matches_another_block(const struct iterations *iterations, uint32_t origin, uint64_t bytes) {
     const size_t *last = ARRAY_LAST(iterations->entries);
     for (size_t index = last[-1]; index < last[0]; index++) {

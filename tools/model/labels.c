@@ -25,7 +25,7 @@ static uint32_t number_of(struct labels *labels, struct process *process, const 
     added->named = (struct named){.bytes = min_of(label->item_bytes, ABSURD_BYTES),
                                   .items = min_of(label->items, UINT32_MAX),
                                   .role = label->name.length ? CUDASPY_HELD : CUDASPY_NO_ROLE,
-                                  .holder = text_clean(label->name),
+                                  .name = text_clean(label->name),
                                   .container = "",
                                   .layer = "",
                                   .element = element_text(label),
@@ -46,7 +46,7 @@ static const char *family_name(const char *name) {
 }
 
 static void join_family(struct labels *labels, struct process *process, struct label *label) {
-    const char *name = label->family ? NULL : family_name(label->named.holder);
+    const char *name = label->family ? NULL : family_name(label->named.name);
     if (!name)
         return;
     uint32_t number = number_of(labels, process, &(struct cudaspy_label){.name = text_of(name)});
@@ -57,7 +57,7 @@ static void join_family(struct labels *labels, struct process *process, struct l
 static void add_to_site(struct labels *labels, struct process *process, const struct block *block) {
     unsigned number = process->origins.items[block->origin].site;
     struct site *site = &process->sites.items[number];
-    const char *name = block_label(process, block)->holder;
+    const char *name = block_label(process, block)->name;
     if (!*name || site->block_labels.count == SITE_LABELS_MOST)
         return;
     struct numbered_label *known =
@@ -101,10 +101,10 @@ const struct named *block_label_in_ledger(const struct process *process, const s
 
 const struct frame *block_label_frame(const struct process *process, const struct block *block) {
     const struct named *label = block_label(process, block);
-    if (!label || !*label->holder)
+    if (!label || !*label->name)
         return NULL;
     struct frame *frame = NEW(struct frame);
-    frame->function = label->holder;
+    frame->function = label->name;
     return frame;
 }
 

@@ -11,8 +11,8 @@
 enum { DETAILED_PROCESSES_MOST = 16 };
 /* Slices of a history: for the process that a reader sees first, for the others in detail, and for the rest. */
 enum { MAIN_SLICES = 2048, DETAILED_SLICES = 256, BRIEF_SLICES = 24 };
-/* In the stills of the first of those, and again in those of all the others together. */
-enum { STILL_BLOCKS_MOST = 200000 };
+/* Blocks in the sampled moments of the first of those processes, and as many again for all the others. */
+enum { SAMPLED_BLOCKS_MOST = 200000 };
 
 static enum ending ending_of(const struct log *log) {
     if (log->header.exit_us)
@@ -43,21 +43,21 @@ static uint64_t failed_at_us(const struct process *process) {
     return process->start_unix_us + process->judged->time_us;
 }
 
-/* A refusal that its process shrugged off matters less than one that brought a process down. */
-static int gravity_of(const struct process *process) {
+/* A failure that its process got past matters less than one that ended a process. */
+static int severity_of(const struct process *process) {
     if (process->judged->episode.outcome != OUTCOME_FATAL)
         return 2 * process_ended_badly(process) + (process->judged->episode.outcome == OUTCOME_RESCUED);
     return 4 + !process_exited_well(process) + process_ended_badly(process);
 }
 
-/* The gravest; among equals, the first. */
+/* The process with the most severe failure; among equals, the one that failed first. */
 static struct process *choose_judged(const struct model *model) {
     struct process *chosen = NULL;
     ARRAY_EACH (model->processes, process) {
         if (!process->judged)
             continue;
-        int graver = chosen ? gravity_of(process) - gravity_of(chosen) : 1;
-        if (graver > 0 || (graver == 0 && failed_at_us(process) < failed_at_us(chosen)))
+        int order = chosen ? severity_of(process) - severity_of(chosen) : 1;
+        if (order > 0 || (order == 0 && failed_at_us(process) < failed_at_us(chosen)))
             chosen = process;
     }
     return chosen;
@@ -76,16 +76,16 @@ static void note_modules(struct model *model) {
 /* The first of the two replays that a history takes. */
 static void plan_history(const struct model *model, struct process *process, enum model_depth depth) {
     bool is_main = process == (model->judged ? model->judged : model->processes.items);
-    uint64_t device_count = 0, sharers = is_main ? 1 : min_of(model->processes.count, DETAILED_PROCESSES_MOST);
+    uint64_t device_count = 0, limit_divisor = is_main ? 1 : min_of(model->processes.count, DETAILED_PROCESSES_MOST);
     size_t slices = is_main ? MAIN_SLICES : DETAILED_SLICES;
-    /* Stills are chosen from a first history, but bands need only the sites' peaks. */
-    process->history_slices = depth == MODEL_STILLS ? slices : 0;
+    /* The moments are chosen from a first history, but bands need only the sites' peaks. */
+    process->history_slices = depth == MODEL_MOMENTS ? slices : 0;
     replay_process(process, MODEL_TOTALS, 0);
     process->history_slices = slices;
     EACH_DEVICE (process, device)
         device_count++;
     EACH_DEVICE (process, device)
-        history_plan(process, device, depth == MODEL_STILLS ? STILL_BLOCKS_MOST / sharers / device_count : 0);
+        history_plan(process, device, depth == MODEL_MOMENTS ? SAMPLED_BLOCKS_MOST / limit_divisor / device_count : 0);
 }
 
 static void replay_all(struct model *model, enum model_depth depth) {

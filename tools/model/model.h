@@ -18,11 +18,11 @@ struct model {
 
 enum model_depth {
     MODEL_NAMES,  /* the survey and the sites alone */
-    MODEL_TOTALS, /* a replay that finds no holdings */
+    MODEL_TOTALS, /* a replay that does not group the live blocks */
     MODEL_SUMMARY,
     MODEL_BLOCKS,   /* also the blocks at each peak, end and judged failure */
     MODEL_DETAILED, /* also a history by site, which takes a second replay */
-    MODEL_STILLS,   /* also whole moments all along that history, and when each iteration began */
+    MODEL_MOMENTS,  /* also whole moments all along that history, and when each iteration began */
 };
 
 /* Takes over `found`. */

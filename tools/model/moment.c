@@ -1,16 +1,16 @@
 #include "model/moment.h"
 
-const struct holding *moment_holding(const struct moment *moment, const struct site *site) {
-    ARRAY_EACH (moment->holdings, holding)
-        if (holding->site == site)
-            return holding;
+const struct group *moment_site_group(const struct moment *moment, const struct site *site) {
+    ARRAY_EACH (moment->by_site, group)
+        if (group->site == site)
+            return group;
     return NULL;
 }
 
-const struct holding *moment_lot(const struct moment *moment, unsigned origin) {
-    ARRAY_EACH (moment->lots, lot)
-        if (lot->origin == origin)
-            return lot;
+const struct group *moment_origin_group(const struct moment *moment, unsigned origin) {
+    ARRAY_EACH (moment->by_origin, group)
+        if (group->origin == origin)
+            return group;
     return NULL;
 }
 

@@ -6,8 +6,8 @@
 #include "model/census.h"
 #include "model/series.h"
 
-/* Some of the live blocks. Where they differ, the members that name one thing are the largest's. */
-struct holding {
+/* Some of the live blocks. In a merged group, members such as `site` are those of the largest group in it. */
+struct group {
     const struct site *site;
     unsigned origin, stack;
     uint64_t bytes, blocks;
@@ -16,11 +16,11 @@ struct holding {
     struct series series;
     enum cudaspy_role role;
     const struct named *named; /* NULL unless a census gave the role */
-    uint64_t part;             /* the same for all the lots of one part */
+    uint64_t part;             /* the same for all the groups of one part */
     const char *topic;         /* what sets it apart from the rest of its site or role: "attention"; or NULL */
 };
 
-typedef ARRAY(struct holding) holding_list;
+typedef ARRAY(struct group) group_list;
 typedef ARRAY(struct block) block_list;
 
 struct segment {
@@ -50,10 +50,10 @@ struct moment {
     uint64_t release_threshold; /* the largest among the pools */
     uint64_t idle_graph_bytes;
     /* The live blocks, grouped three ways, each largest first. */
-    bool has_holdings;          /* false for some of thousands of failures, and for those folded away */
-    holding_list lots;          /* by stack, and by what a census says of them */
-    holding_list holdings;      /* by site */
-    holding_list parts;         /* by role and holder, and where those are unknown, by site; only what is shown */
+    bool has_groups;      /* false for some of thousands of failures, and for those folded away */
+    group_list by_origin; /* divided further by what a census or a label says */
+    group_list by_site;
+    group_list parts;           /* by role and name, and where those are unknown, by site; only what is shown */
     ARRAY(struct layer) layers; /* by a census */
     /* Of the allocators whose tensors are seen. */
     uint64_t cache_bytes, tensor_bytes;
@@ -64,8 +64,8 @@ struct moment {
 };
 
 /* NULL if it holds nothing. */
-const struct holding *moment_holding(const struct moment *moment, const struct site *site);
-const struct holding *moment_lot(const struct moment *moment, unsigned origin);
+const struct group *moment_site_group(const struct moment *moment, const struct site *site);
+const struct group *moment_origin_group(const struct moment *moment, unsigned origin);
 
 uint64_t moment_role_bytes(const struct moment *moment, enum cudaspy_role role);
 

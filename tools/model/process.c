@@ -5,8 +5,8 @@ const char *const ending_names[] = {"exit", "abrupt", "running"};
 uint64_t *sites_bytes_at_peak(const struct process *process) {
     uint64_t *bytes = memory_new(process->sites.count * sizeof *bytes);
     EACH_DEVICE (process, device)
-        ARRAY_EACH (device->peak.holdings, holding)
-            bytes[holding->site - process->sites.items] = holding->bytes;
+        ARRAY_EACH (device->peak.by_site, group)
+            bytes[group->site - process->sites.items] = group->bytes;
     return bytes;
 }
 

@@ -6,7 +6,7 @@
 #include "log/log.h"
 #include "model/failure.h"
 #include "model/history.h"
-#include "model/laps.h"
+#include "model/loops.h"
 #include "model/phases.h"
 #include "model/readings.h"
 #include "model/swapping.h"
@@ -107,7 +107,7 @@ struct process {
     ARRAY(struct label *) labels;
     phase_list phases;
     mark_list marks;
-    struct loop laps;
+    struct loop loop;
     uint64_t peak_rescued_host_bytes;
     struct swapping swapping;
 };
@@ -152,8 +152,8 @@ static inline bool site_is_cache(const struct site *site, const struct device *d
     return site->is_segment && device->sees[site->allocator];
 }
 
-/* Whether the site holds GPU memory worth listing: where tensors are seen, they stand for the segments that hold them.
- */
+/* Whether the site holds GPU memory worth listing. Where tensors are seen, they are listed and their segments are
+ * not. */
 static inline bool site_is_shown(const struct site *site, const struct device *device) {
     return site->memory == TENSOR_MEMORY || (site->memory == DEVICE_MEMORY && !site_is_cache(site, device));
 }
@@ -177,8 +177,8 @@ static inline bool origin_is_shown(const struct process *process, const struct o
     return origin->site && site_is_shown(origin_site(process, origin), process->devices[origin->device]);
 }
 
-static inline bool holding_is_shown(const struct moment *moment, const struct holding *holding) {
-    return site_is_shown(holding->site, moment->device);
+static inline bool group_is_shown(const struct moment *moment, const struct group *group) {
+    return site_is_shown(group->site, moment->device);
 }
 
 /* Tensors are what a framework's user can act on, so where there are any, peaks and the timeline follow them. */

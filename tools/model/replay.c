@@ -2,15 +2,15 @@
 
 #include "base/progress.h"
 #include "model/changes.h"
+#include "model/groups.h"
 #include "model/labels.h"
-#include "model/lots.h"
 #include "model/parts.h"
-#include "model/piles.h"
+#include "model/trends.h"
 
 enum {
     FAILURE_PARTS_MOST = 16,
     /* Each takes a pass over the kept events, and smaller ones change no verdict. */
-    REFINED_LOTS_MOST = 24,
+    REFINED_GROUPS_MOST = 24,
 };
 /* What failures other than the judged one may cost in all, counted in origins looked at. A block costs a few. */
 #define SCAN_BUDGET (UINT64_C(1) << 24)
@@ -25,7 +25,7 @@ struct replay {
 
     struct totals *totals;
     struct cards *cards;
-    struct piles *piles;
+    struct trends *trends;
     struct iterations *iterations;
     struct readings *readings;
     struct overlaps *overlaps;
@@ -36,7 +36,7 @@ struct replay {
     bool feeds_iterations, feeds_overlaps; /* in this batch; far from a failure, neither */
 
     uint64_t ordinal, time_us, other_failure_us;
-    uint64_t calm_until_us; /* neither that time nor the timeline's next slice comes before this */
+    uint64_t next_due_us; /* neither that time nor the timeline's next slice comes before this */
     size_t next_failure;
     const struct moment *last_scanned;
     uint64_t scanned_revision, scan_budget;
@@ -50,19 +50,19 @@ static struct moment take_totals(const struct replay *replay, unsigned device) {
     return moment;
 }
 
-/* A census can divide an origin's blocks into several lots. Each then has its share of the origin's series. */
+/* A census can divide an origin's blocks into several groups. Each then gets its share of the origin's series. */
 static void add_series(const struct replay *replay, struct moment *moment, const struct failure *judged) {
     uint64_t *origin_bytes = memory_new(replay->process->origins.count * sizeof *origin_bytes);
-    ARRAY_EACH (moment->lots, lot)
-        origin_bytes[lot->origin] += lot->bytes;
+    ARRAY_EACH (moment->by_origin, group)
+        origin_bytes[group->origin] += group->bytes;
     size_t refined = 0;
-    ARRAY_EACH (moment->lots, lot) {
-        uint64_t bytes = max_of(origin_bytes[lot->origin], 1);
-        lot->series = piles_series(replay->piles, lot->origin, bytes, judged && judged->origin == lot->origin);
-        if (judged && holding_is_shown(moment, lot) && refined++ < REFINED_LOTS_MOST)
-            iterations_refine(replay->iterations, lot->origin, bytes, &lot->series);
-        lot->series.kept_bytes = (uint64_t)((__uint128_t)lot->series.kept_bytes * lot->bytes / bytes);
-        lot->series.rate_bytes = (uint64_t)((__uint128_t)lot->series.rate_bytes * lot->bytes / bytes);
+    ARRAY_EACH (moment->by_origin, group) {
+        uint64_t bytes = max_of(origin_bytes[group->origin], 1);
+        group->series = trends_series(replay->trends, group->origin, bytes, judged && judged->origin == group->origin);
+        if (judged && group_is_shown(moment, group) && refined++ < REFINED_GROUPS_MOST)
+            iterations_refine(replay->iterations, group->origin, bytes, &group->series);
+        group->series.kept_bytes = (uint64_t)((__uint128_t)group->series.kept_bytes * group->bytes / bytes);
+        group->series.rate_bytes = (uint64_t)((__uint128_t)group->series.rate_bytes * group->bytes / bytes);
     }
     memory_free(origin_bytes);
 }
@@ -74,8 +74,8 @@ static struct moment take_moment(const struct replay *replay, unsigned device, c
     if (replay->depth == MODEL_TOTALS)
         return moment;
     const struct census *census = judged ? judged->episode.census : NULL;
-    lots_find(&moment, &(struct lot_sources){replay->process, &replay->live, replay->cards, census},
-              keeps_blocks && replay->depth >= MODEL_BLOCKS);
+    groups_find(&moment, &(struct group_sources){replay->process, &replay->live, replay->cards, census},
+                keeps_blocks && replay->depth >= MODEL_BLOCKS);
     add_series(replay, &moment, judged);
     parts_find(&moment, replay->process, census);
     return moment;
@@ -99,8 +99,8 @@ static struct moment take_lesser_moment(struct replay *replay, struct failure *f
     replay->last_scanned = &failure->moment;
     replay->scanned_revision = replay->revision;
     moment = take_moment(replay, device, NULL, false);
-    ARRAY_FREE(moment.lots);
-    ARRAY_FREE(moment.holdings);
+    ARRAY_FREE(moment.by_origin);
+    ARRAY_FREE(moment.by_site);
     moment.parts.count = moment.parts.capacity = min_of(moment.parts.count, FAILURE_PARTS_MOST);
     moment.parts.items = memory_resize(moment.parts.items, moment.parts.count * sizeof *moment.parts.items);
     return moment;
@@ -108,13 +108,13 @@ static struct moment take_lesser_moment(struct replay *replay, struct failure *f
 
 static void reach_failure(struct replay *replay, struct failure *failure) {
     unsigned device = failure_origin(replay->process, failure)->device;
-    piles_failed(replay->piles, failure);
+    trends_failed(replay->trends, failure);
     overlaps_failed(replay->overlaps, failure);
     failure->phase = phases_current(replay->phases);
     failure->reading_bytes = readings_last_bytes(replay->readings, failure->thread);
     if (failure == replay->process->judged) {
-        failure->iteration = iterations_find(replay->iterations, piles_allocations(replay->piles, failure->origin));
-        failure->iteration.backward_passes = piles_backward_passes(replay->piles);
+        failure->iteration = iterations_find(replay->iterations, trends_allocations(replay->trends, failure->origin));
+        failure->iteration.backward_passes = trends_backward_passes(replay->trends);
         failure->moment = take_moment(replay, device, failure, true);
         replay->feeds_iterations = false;
         if (replay->history)
@@ -136,7 +136,7 @@ static __attribute__((noinline)) void play_record(struct replay *replay, struct 
     struct process *process = replay->process;
     totals_record(replay->totals, record);
     cards_record(replay->cards, record);
-    piles_record(replay->piles, record);
+    trends_record(replay->trends, record);
     if (replay->feeds_iterations)
         iterations_record(replay->iterations, record);
     readings_record(replay->readings, record);
@@ -162,7 +162,7 @@ static inline void end_block(struct replay *replay, const struct change *change,
                                       is_implied};
     totals_freed(replay->totals, &event);
     cards_freed(replay->cards, &event);
-    piles_freed(replay->piles, &event);
+    trends_freed(replay->trends, &event);
     if (in_detail) {
         if (replay->feeds_iterations)
             iterations_freed(replay->iterations, &event);
@@ -190,7 +190,7 @@ static inline void start_block(struct replay *replay, const struct change *chang
                                       change->type == CUDASPY_UNFREE};
     totals_allocated(replay->totals, &event);
     cards_allocated(replay->cards, &event);
-    piles_allocated(replay->piles, &event);
+    trends_allocated(replay->trends, &event);
     readings_allocated(replay->readings, &event);
     timeline_allocated(replay->timeline, &event);
     phases_allocated(replay->phases);
@@ -215,15 +215,15 @@ static __attribute__((noinline)) void pass_time(struct replay *replay, uint64_t 
         replay->time_us = replay->other_failure_us;
         reach_other_failure(replay);
     }
-    replay->calm_until_us = min_of(replay->other_failure_us, timeline_advance(replay->timeline, time_us));
+    replay->next_due_us = min_of(replay->other_failure_us, timeline_advance(replay->timeline, time_us));
     if (replay->history)
-        replay->calm_until_us = min_of(replay->calm_until_us, history_advance(replay->history, time_us));
+        replay->next_due_us = min_of(replay->next_due_us, history_advance(replay->history, time_us));
 }
 
-static __attribute__((noinline)) void take_stills(struct replay *replay, uint64_t time_us) {
+static __attribute__((noinline)) void take_due_moments(struct replay *replay, uint64_t time_us) {
     replay->time_us = time_us;
-    for (struct moment *still; (still = history_due(replay->history)) != NULL;)
-        *still = take_moment(replay, still->device->number, NULL, true);
+    for (struct moment *due; (due = history_due(replay->history)) != NULL;)
+        *due = take_moment(replay, due->device->number, NULL, true);
 }
 
 static __attribute__((noinline)) void play_change(struct replay *replay, const struct change *change,
@@ -235,8 +235,7 @@ static __attribute__((noinline)) void play_change(struct replay *replay, const s
         play_record(replay, change->slot ? &replay->live.items[change->slot] : NULL, record);
 }
 
-/* Plays that change, and those after it while they only start and end blocks and nothing falls due. Returns the next.
- */
+/* Plays changes while they only start and end blocks and nothing falls due, and returns the next one. */
 static inline const struct change *play_blocks(struct replay *replay, const struct change *change,
                                                const struct change *end, bool in_detail) {
     do {
@@ -250,7 +249,7 @@ static inline const struct change *play_blocks(struct replay *replay, const stru
         change++;
         if (in_detail && replay->history && history_has_due(replay->history))
             break;
-    } while (change < end && !change->has_record && change->time_us < replay->calm_until_us);
+    } while (change < end && !change->has_record && change->time_us < replay->next_due_us);
     return change;
 }
 
@@ -273,7 +272,7 @@ static void play(struct replay *replay, const struct batch *batch) {
     replay->feeds_overlaps = overlaps_want(replay->overlaps, batch->changes->time_us, end[-1].time_us);
     bool in_detail = replay->feeds_iterations || replay->feeds_overlaps || replay->history;
     for (const struct change *change = batch->changes; change < end;) {
-        if (change->time_us >= replay->calm_until_us)
+        if (change->time_us >= replay->next_due_us)
             pass_time(replay, change->time_us);
         if (change->has_record) {
             replay->ordinal = change_ordinal(batch, change);
@@ -284,7 +283,7 @@ static void play(struct replay *replay, const struct batch *batch) {
             change = play_blocks_briefly(replay, change, end);
         }
         if (replay->history && history_has_due(replay->history))
-            take_stills(replay, change[-1].time_us);
+            take_due_moments(replay, change[-1].time_us);
     }
     replay->time_us = end[-1].time_us;
 }
@@ -296,7 +295,7 @@ static void store_device(const struct replay *replay, struct device *device) {
     device->peak_trapped_bytes = cards_peak_trapped_bytes(replay->cards, device->number);
     device->timeline = timeline_of_device(replay->timeline, device->number);
     device->end = take_moment(replay, device->number, NULL, true);
-    /* A peak is logged only when it has passed. */
+    /* A PEAK record is written only when memory starts to fall, so a run that ends at its peak has none for it. */
     const struct usage *usage = &device->usage[device_followed_memory(device)];
     if (!device->peak.device || usage->live_bytes == usage->peak_bytes)
         device->peak = device->end;
@@ -326,7 +325,7 @@ void replay_process(struct process *process, enum model_depth depth, uint64_t ot
                             .depth = depth,
                             .totals = totals_start(process),
                             .cards = cards_start(process),
-                            .piles = piles_start(process),
+                            .trends = trends_start(process),
                             .iterations = iterations_start(process),
                             .readings = readings_start(process),
                             .overlaps = overlaps_start(process),
@@ -350,7 +349,7 @@ void replay_process(struct process *process, enum model_depth depth, uint64_t ot
     overlaps_release(replay.overlaps);
     memory_free(replay.readings);
     iterations_release(replay.iterations);
-    piles_release(replay.piles);
+    trends_release(replay.trends);
     cards_release(replay.cards);
     totals_release(replay.totals);
     ARRAY_FREE(replay.live);

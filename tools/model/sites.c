@@ -15,8 +15,8 @@ struct usage_of_frame {
     bool diverges;
 };
 
-/* A function that is named like an allocator. One that allocates on several lines, for one caller, sets up an object.
- */
+/* A function that is named like an allocator. If it allocates on several lines for one caller, it is really setting
+ * up an object. */
 struct allocator_use {
     uint64_t key, first_line, first_caller;
     bool has_several_lines, has_several_callers;
@@ -37,7 +37,7 @@ static const struct frame *best_frame(struct stack_walk *walk) {
     struct stack_walk scan = *walk;
     bool after_stub = false;
     for (const struct frame *frame; (!best || best->role != ROLE_USER) && (frame = stack_next(&scan)) != NULL;) {
-        /* A framework's Python says more than its C++. */
+        /* A framework's Python frames are more useful than its C++ ones. */
         bool better =
             !best || frame->role < best->role || (frame->role == best->role && frame->is_python && !best->is_python);
         if (better && !after_stub) {
@@ -127,7 +127,7 @@ static void study(const struct process *process, const struct origin *origin, st
     usage->sizes_differ_by_caller |= is_another && origin->first_bytes != usage->first_bytes;
 }
 
-/* Named like an allocator, or small and doing the bidding of several callers. */
+/* Named like an allocator, or small and allocating on behalf of several callers. */
 static bool is_wrapper(const struct frame *frame, struct stack_walk walk, const struct frame_uses *uses) {
     const struct usage_of_frame *usage = TABLE_FIND(&uses->frames, struct usage_of_frame, frame_key(frame));
     if (sets_up_an_object(frame, &uses->wrappers))
@@ -168,7 +168,7 @@ static const char *backward_label(const struct process *process, unsigned stack)
     return "backward pass";
 }
 
-/* What an adapter has marked goes before what the stack suggests. */
+/* An allocator that an adapter has recorded overrides the one guessed from the stack. */
 static void assign_allocator(struct site *site, const struct origin *origin) {
     if (origin->allocator)
         site->allocator = origin->allocator;
@@ -260,7 +260,7 @@ static const struct frame *caller_of(const struct process *process, const struct
     return NULL;
 }
 
-const struct frame *sites_telling_caller(const struct process *process, const struct site *site, unsigned stack) {
+const struct frame *sites_distinct_caller(const struct process *process, const struct site *site, unsigned stack) {
     const struct frame *caller = site->purpose ? NULL : caller_of(process, site, stack);
     if (!caller || caller->role != ROLE_USER)
         return NULL;

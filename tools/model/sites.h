@@ -10,7 +10,7 @@ void sites_name(struct process *process);
 
 /* The user's frame that called the site in this stack, if the site is named by a frame and has other callers too; or
  * NULL. */
-const struct frame *sites_telling_caller(const struct process *process, const struct site *site, unsigned stack);
+const struct frame *sites_distinct_caller(const struct process *process, const struct site *site, unsigned stack);
 
 /* A function in this stack that was passed over only for being small, and so may be more than a wrapper; or NULL. */
 const struct frame *sites_helper(const struct process *process, const struct site *site, unsigned stack);

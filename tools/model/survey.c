@@ -38,7 +38,7 @@ static const char *shared_name(struct survey *survey, struct cudaspy_text text) 
 }
 
 /* Containers within containers, such as a tree of JAX's, read as one: "moments[][][]" becomes "moments[]". */
-static const char *shared_holder(struct survey *survey, struct cudaspy_text path) {
+static const char *shared_path(struct survey *survey, struct cudaspy_text path) {
     char plain[CUDASPY_NAME_MAX];
     size_t length = 0;
     for (size_t index = 0; index < min_of(path.length, sizeof plain); index++) {
@@ -190,7 +190,7 @@ static void survey_census(struct survey *survey, const struct cudaspy_record *re
     } else if (census && record->type == CUDASPY_NAMED && named->role < CUDASPY_ROLE_COUNT) {
         ARRAY_ADD(census->blocks,
                   (struct named){named->address, named->bytes, named->items, (enum cudaspy_role)named->role,
-                                 (unsigned)named->flags, shared_holder(survey, named->holder),
+                                 (unsigned)named->flags, shared_path(survey, named->holder),
                                  shared_name(survey, named->container), shared_name(survey, named->layer),
                                  shared_name(survey, named->element), shared_name(survey, named->shape)});
     } else if (census && record->type == CUDASPY_FACT && census->facts.count < FACTS_MOST) {

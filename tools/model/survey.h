@@ -1,5 +1,4 @@
-/* The first pass over a log. It checks every reference, so later passes over the first `record_count` records need not.
- */
+/* The first pass over a log. It checks every reference in the first `record_count` records, for later passes. */
 #ifndef MODEL_SURVEY_H
 #define MODEL_SURVEY_H
 

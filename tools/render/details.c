@@ -75,10 +75,10 @@ static void print_live(const struct screen *screen, const struct process *proces
         return;
     screen_heading(screen, text_format("  Live %s: %s in %s", process->ended == ENDED_RUNNING ? "now" : "at exit",
                                        SIZE_TEXT(usage->live_bytes), text_count(usage->live_blocks, "block")));
-    ARRAY_EACH (device->end.holdings, holding)
-        if (holding_is_shown(&device->end, holding) && shown++ < ROWS_SHOWN)
-            fprintf(screen->out, "  %s %9s  %s\n", screen_fit(holding->site->label, 47), SIZE_TEXT(holding->bytes),
-                    text_count(holding->blocks, site_noun(holding->site)));
+    ARRAY_EACH (device->end.by_site, group)
+        if (group_is_shown(&device->end, group) && shown++ < ROWS_SHOWN)
+            fprintf(screen->out, "  %s %9s  %s\n", screen_fit(group->site->label, 47), SIZE_TEXT(group->bytes),
+                    text_count(group->blocks, site_noun(group->site)));
     if (shown > ROWS_SHOWN)
         screen_print(screen, DIM, "  and %s\n", text_count(shown - ROWS_SHOWN, "smaller site"));
 }

@@ -2,7 +2,7 @@
 #include "render/text.h"
 #include "render/words.h"
 
-enum { LABEL_INDENT = 9, HOLDER_COLUMNS = 36, BAR_COLUMNS = 10, DETAIL_COLUMNS = 19, LEDGER_ROWS_LEAST = 4 };
+enum { LABEL_INDENT = 9, LABEL_COLUMNS = 36, BAR_COLUMNS = 10, DETAIL_COLUMNS = 19, LEDGER_ROWS_LEAST = 4 };
 enum { PLAIN_ROWS_MOST = 6 };
 
 const char *text_headline(const struct verdict *verdict) {
@@ -16,7 +16,7 @@ const char *text_headline(const struct verdict *verdict) {
 
 static void print_row(const struct screen *screen, const struct row *row, uint64_t total_bytes, bool blamed) {
     screen_print(screen, blamed ? RED : PLAIN, "%s %s %s %9s", blamed ? ">" : " ",
-                 screen_fit(row->holder, HOLDER_COLUMNS),
+                 screen_fit(row->label, LABEL_COLUMNS),
                  screen_bar(row->bytes > 0 ? (uint64_t)row->bytes : 0, total_bytes, BAR_COLUMNS),
                  signed_size_text(row->bytes, false));
     if (row->detail)
@@ -41,10 +41,11 @@ static bool is_among_first(const struct ledger *ledger, const struct row *row, c
     return ahead < count;
 }
 
-/* Among many rows, the smallest only hide the others. A job that has little of the card is measured against itself. */
+/* Among many rows, the smallest are left out. If a job has little of the card, its rows are compared with its own
+ * total. */
 static bool is_clutter(const struct ledger *ledger, const struct row *row, const struct finding *culprit,
                        uint64_t total_bytes) {
-    uint64_t whole_bytes = row->holding ? min_of(total_bytes, 2 * ledger->own_bytes) : total_bytes;
+    uint64_t whole_bytes = row->group ? min_of(total_bytes, 2 * ledger->own_bytes) : total_bytes;
     return ledger->rows.count > PLAIN_ROWS_MOST && importance(row, culprit) < whole_bytes / 80;
 }
 
@@ -64,7 +65,7 @@ void text_ledger(const struct screen *screen, const struct ledger *ledger, uint6
         }
     }
     if (merged)
-        print_row(screen, &(struct row){.holder = text_count(merged, "smaller holder"), .bytes = (int64_t)merged_bytes},
+        print_row(screen, &(struct row){.label = text_count(merged, "smaller holder"), .bytes = (int64_t)merged_bytes},
                   total_bytes, false);
     if (free_row)
         print_row(screen, free_row, total_bytes, false);
@@ -110,14 +111,14 @@ static void print_all(const struct screen *screen, const struct model *model, co
         const struct moment *moment = &verdict->failure->moment;
         const char *title = words_ledger_title(moment, &verdict->ledger);
         fputc('\n', screen->out);
-        screen_print(screen, BOLD, "%s %9s\n", screen_fit(title, HOLDER_COLUMNS + BAR_COLUMNS + 3),
+        screen_print(screen, BOLD, "%s %9s\n", screen_fit(title, LABEL_COLUMNS + BAR_COLUMNS + 3),
                      SIZE_TEXT(moment->total_bytes));
         text_ledger(screen, &verdict->ledger, moment->total_bytes, ledger_rows, &verdict->lead);
     }
     print_advice(screen, verdict);
 }
 
-/* The ledger gets the lines that the words leave, less one for the prompt. */
+/* The ledger gets the lines that the text leaves over, less one for the prompt. */
 void text_first_screen(const struct screen *screen, const struct model *model, const struct verdict *verdict) {
     struct draft draft;
     print_all(draft_open(&draft, screen), model, verdict, LEDGER_ROWS_LEAST);

@@ -2,7 +2,7 @@
 
 #include "render/json_build.h"
 
-enum { SHARES_SHOWN = 6, LABEL_COLUMNS = 44 };
+enum { TERMS_SHOWN = 6, LABEL_COLUMNS = 44 };
 
 static const char *const outcome_words[] = {[TRIAL_FITS] = "fits",
                                             [TRIAL_TOO_LARGE] = "too-large",
@@ -17,9 +17,9 @@ static const char *const degree_words[DEGREE_MOST + 1] = {"fixed", "linear", "qu
 static const char *ending_text(const struct trial *trial) {
     if (!trial->was_stopped)
         return "ran to its end";
-    if (!trial->rhythm.iterations)
+    if (!trial->settling.iterations)
         return "stopped once it only ran kernels";
-    return text_format("stopped after %s", text_count(trial->rhythm.iterations, "iteration"));
+    return text_format("stopped after %s", text_count(trial->settling.iterations, "iteration"));
 }
 
 void fit_print_start(const struct screen *screen, uint64_t value) {
@@ -95,7 +95,7 @@ static const char *explanation(const struct search *search, const struct answer 
         return text_format("With %" PRIu64 " it took %s more in each iteration until it was stopped, as a leak or a KV "
                            "cache does. What fits depends on how long it runs: add --whole to run it to its end each "
                            "time.",
-                           last->value, SIZE_TEXT(last->rhythm.growth_bytes));
+                           last->value, SIZE_TEXT(last->settling.growth_bytes));
     case RESULT_LEAST_FAILS:
         return text_format("It was refused %s. To learn why, run it with that value under: cudaspy run", last->problem);
     case RESULT_NO_EFFECT:
@@ -114,21 +114,21 @@ static const char *overhead_label(const struct answer *answer) {
     return answer->demand.has_fixed_pool ? "outside the framework's pool" : "context, code and other processes";
 }
 
-static void print_share(const struct screen *screen, const char *label, uint64_t bytes, const char *law) {
+static void print_term(const struct screen *screen, const char *label, uint64_t bytes, const char *law) {
     screen_print(screen, PLAIN, "  %s %9s  %s\n", screen_fit(label, LABEL_COLUMNS), SIZE_TEXT(bytes), law);
 }
 
-static void print_shares(const struct screen *screen, const struct answer *answer) {
+static void print_terms(const struct screen *screen, const struct answer *answer) {
     fputc('\n', screen->out);
     uint64_t rest_bytes = 0;
-    ARRAY_EACH (answer->shares, share)
-        if (share < answer->shares.items + SHARES_SHOWN && share->bytes >= answer->demand.need_bytes / 1000)
-            print_share(screen, share->label, share->bytes, degree_words[share->degree]);
+    ARRAY_EACH (answer->terms, term)
+        if (term < answer->terms.items + TERMS_SHOWN && term->bytes >= answer->demand.need_bytes / 1000)
+            print_term(screen, term->label, term->bytes, degree_words[term->degree]);
         else
-            rest_bytes += share->bytes;
+            rest_bytes += term->bytes;
     if (rest_bytes >= MIB)
-        print_share(screen, "the rest", rest_bytes, "");
-    print_share(screen, overhead_label(answer), answer->demand.overhead_bytes, degree_words[0]);
+        print_term(screen, "the rest", rest_bytes, "");
+    print_term(screen, overhead_label(answer), answer->demand.overhead_bytes, degree_words[0]);
     if (answer->unit_bytes)
         screen_print(screen, PLAIN, "\n%s is fixed, and near %" PRIu64 " each unit adds %s.\n",
                      SIZE_TEXT(answer->fixed_bytes), answer->largest, SIZE_TEXT(answer->unit_bytes));
@@ -138,7 +138,7 @@ void fit_print_answer(const struct screen *screen, const struct search *search, 
     screen_heading(screen, headline(search, answer));
     screen_wrap(screen, "", 0, explanation(search, answer));
     if (answer->largest && !answer->has_opaque_pool)
-        print_shares(screen, answer);
+        print_terms(screen, answer);
     const text_list *lines = &ARRAY_LAST(search->trials)->last_lines;
     if (lines->count)
         screen_heading(screen, "The end of its output");
@@ -161,8 +161,8 @@ static void add_trial(json_object *runs, const struct trial *trial) {
     json_add_number(run, "duration_us", trial->duration_us);
     add_if_known(run, "need_bytes", trial->trace, trial->demand.need_bytes);
     add_if_known(run, "predicted_bytes", trial->predicted.total_bytes, trial->predicted.need_bytes);
-    add_if_known(run, "iterations", trial->was_stopped && trial->rhythm.iterations, trial->rhythm.iterations);
-    add_if_known(run, "growth_bytes", trial->outcome == TRIAL_GROWING, trial->rhythm.growth_bytes);
+    add_if_known(run, "iterations", trial->was_stopped && trial->settling.iterations, trial->settling.iterations);
+    add_if_known(run, "growth_bytes", trial->outcome == TRIAL_GROWING, trial->settling.growth_bytes);
     json_add_text(run, "problem", trial->problem);
     json_object *output = json_add_array(run, "output");
     ARRAY_EACH (trial->last_lines, line)
@@ -185,11 +185,11 @@ void fit_print_json(FILE *out, const struct search *search, const struct answer 
     add_if_known(root, "fixed_bytes", has_sizes, answer->fixed_bytes);
     add_if_known(root, "unit_bytes", has_sizes, answer->unit_bytes);
     json_object *parts = json_add_array(root, "parts");
-    ARRAY_EACH (answer->shares, share) {
+    ARRAY_EACH (answer->terms, term) {
         json_object *part = json_add_object(parts, NULL);
-        json_add_text(part, "label", share->label);
-        json_add_text(part, "growth", degree_words[share->degree]);
-        json_add_number(part, "bytes", share->bytes);
+        json_add_text(part, "label", term->label);
+        json_add_text(part, "growth", degree_words[term->degree]);
+        json_add_number(part, "bytes", term->bytes);
     }
     json_object *runs = json_add_array(root, "runs");
     ARRAY_EACH (search->trials, trial)

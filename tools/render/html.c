@@ -54,8 +54,8 @@ static void add_views(struct page *page, json_object *data) {
                 json_add_number(data, "first_view", json_object_array_length(views));
             if (is_failing(verdict, device))
                 json_add_number(data, "failing_view", json_object_array_length(views));
-            size_t sharers = device == first || is_failing(verdict, device) ? 1 : count;
-            page_add_view(page, json_add_object(views, NULL), process, device, sharers);
+            size_t limit_divisor = device == first || is_failing(verdict, device) ? 1 : count;
+            page_add_view(page, json_add_object(views, NULL), process, device, limit_divisor);
         }
 }
 

@@ -51,13 +51,13 @@ static void add_series(json_object *object, const struct series *series) {
         json_add_number(object, "growth_bytes", series->rate_bytes);
 }
 
-static void add_part(json_object *object, const struct holding *part) {
+static void add_part(json_object *object, const struct group *part) {
     json_add_text(object, "site", part->site->label);
     json_add_number(object, "blocks", part->blocks);
     add_series(object, &part->series);
     if (!part->named)
         return;
-    json_add_text(object, "path", part->named->holder);
+    json_add_text(object, "path", part->named->name);
     json_add_text(object, "element", part->named->element);
     json_add_text(object, "shape", part->named->shape);
 }
@@ -67,13 +67,13 @@ static json_object *json_ledger(const struct ledger *ledger) {
     ARRAY_EACH (ledger->rows, row) {
         json_object *object = json_add_object(rows, NULL);
         json_add_text(object, "kind", row_kind_names[row->kind]);
-        json_add_text(object, "holder", row->holder);
+        json_add_text(object, "holder", row->label);
         json_add(object, "bytes", json_object_new_int64(row->bytes));
         if (row->detail)
             json_add_text(object, "detail", row->detail);
-        json_add_text(object, "role", row->holding ? role_name(row->holding->role) : NULL);
-        if (row->holding)
-            add_part(object, row->holding);
+        json_add_text(object, "role", row->group ? role_name(row->group->role) : NULL);
+        if (row->group)
+            add_part(object, row->group);
         if (!row->neighbour)
             continue;
         bool named = *row->neighbour->name;
@@ -105,7 +105,7 @@ static void add_finding(json_object *object, const struct finding *finding) {
     json_add_text(object, "name", finding->name);
     json_add_text(object, "basis", finding->measured ? "measured" : "inferred");
     json_add_text(object, "summary", finding->summary);
-    json_add_text(object, "holder", finding->holder);
+    json_add_text(object, "holder", finding->variable);
     add_remedies(object, &finding->remedies);
     add_texts(json_add_array(object, "evidence"), &finding->evidence);
     json_add_number(object, "avoidable_bytes", finding->avoidable_bytes);
@@ -195,18 +195,18 @@ static void add_moment(json_object *object, const struct process *process, const
     struct ledger ledger = ledger_make(moment, NULL, JSON_LEDGER_SITES);
     json_add(object, "ledger", json_ledger(&ledger));
     json_object *sites = json_add_array(object, "sites");
-    ARRAY_EACH (moment->holdings, holding) {
+    ARRAY_EACH (moment->by_site, group) {
         size_t count = json_object_array_length(sites);
-        if (!holding_is_shown(moment, holding) || count == (brief ? 5 : SITES_MOST))
+        if (!group_is_shown(moment, group) || count == (brief ? 5 : SITES_MOST))
             continue;
         json_object *site = json_add_object(sites, NULL);
-        add_site(site, holding->site);
-        json_add_number(site, "bytes", holding->bytes);
-        json_add_number(site, "blocks", holding->blocks);
-        add_series(site, &holding->series);
-        json_add_number(site, "pinned_bytes", holding->trapped_bytes);
+        add_site(site, group->site);
+        json_add_number(site, "bytes", group->bytes);
+        json_add_number(site, "blocks", group->blocks);
+        add_series(site, &group->series);
+        json_add_number(site, "pinned_bytes", group->trapped_bytes);
         if (!brief && count < STACKS_MOST)
-            json_add(site, "stack", json_stack(process, holding->stack));
+            json_add(site, "stack", json_stack(process, group->stack));
     }
 }
 

@@ -6,8 +6,8 @@
 
 enum { INDENT = 9, REPORT_LINES = 40, INNER_PACKAGE_FRAMES = 2 };
 
-/* The user's own frames tell the story, and the innermost of a package's say where in it the call was. Runs of everyone
- * else's are counted, unless there is nothing else. */
+/* Prints the user's own frames, and the innermost frames of a package, which show where in it the call was. Runs of
+ * other frames are only counted, unless the stack has nothing else. */
 void text_stack(const struct screen *screen, const struct process *process, unsigned stack, const char *indent,
                 size_t most_frames) {
     enum role best = ROLE_SYSTEM;

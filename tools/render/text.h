@@ -7,8 +7,8 @@
 
 enum { FRAMES_SHOWN = 8 };
 
-/* The first screen, which settles the question in 24 lines, then the culprit's stack and as many of the other findings
- * and notes as 40 lines hold. */
+/* The first screen, which gives the verdict in 24 lines, then the culprit's stack and as many of the other findings and
+ * notes as 40 lines hold. */
 void text_report(const struct screen *screen, const struct model *model, const struct verdict *verdict);
 
 /* The same with nothing left out, and then each process in detail. */

@@ -52,10 +52,9 @@ bool row_is_blamed(const struct row *row, const struct finding *culprit) {
     if (culprit && verdicts[row->kind])
         return word_among(culprit->name, strlen(culprit->name), verdicts[row->kind]) &&
                (uint64_t)row->bytes >= culprit->avoidable_bytes / 16;
-    if (!row->holding || !culprit)
+    if (!row->group || !culprit)
         return false;
-    return culprit->part ? row->holding->part == culprit->part
-                         : row->holding->site == culprit->site && !row->holding->role;
+    return culprit->part ? row->group->part == culprit->part : row->group->site == culprit->site && !row->group->role;
 }
 
 const char *words_finding_label(const struct verdict *verdict, const struct finding *finding) {

@@ -1,10 +1,10 @@
-/* A framework's cache or pool holds it. */
+/* Verdicts about memory in a framework's cache or pool. */
 #include "diagnose/advice.h"
 
 /* The tensors with the most gaps beside them. Only the allocator that refused could have used the gaps of a pool that
  * is never given back. */
-static const struct holding *find_pinning(const struct shortage *shortage) {
-    const struct holding *pinning = HOLDING_WITH_MOST(shortage->moment, TENSOR_MEMORY, trapped_bytes);
+static const struct group *find_pinning(const struct shortage *shortage) {
+    const struct group *pinning = GROUP_WITH_MOST(shortage->moment, TENSOR_MEMORY, trapped_bytes);
     enum cudaspy_allocator_id id = pinning ? pinning->site->allocator : CUDASPY_NO_ALLOCATOR;
     bool is_usable = allocator_is(id, ALLOCATOR_RELEASES_IDLE) || id == shortage->failure->refused_by;
     return is_usable ? pinning : NULL;
@@ -27,7 +27,7 @@ static const char *gaps_text(const struct shortage *shortage, enum cudaspy_alloc
 }
 
 bool rule_cache_fragmentation(const struct shortage *shortage, struct finding *finding) {
-    const struct holding *pinning = find_pinning(shortage);
+    const struct group *pinning = find_pinning(shortage);
     if (!pinning)
         return false;
     enum cudaspy_allocator_id id = pinning->site->allocator;
@@ -93,7 +93,7 @@ bool rule_cache_starves_library(const struct shortage *shortage, struct finding 
 bool rule_pool_was_emptied(const struct shortage *shortage, struct finding *finding) {
     enum cudaspy_allocator_id id = shortage->site->allocator;
     if (!allocator_is(id, ALLOCATOR_RELEASES_IDLE) || shortage->moment->device->sees[id] ||
-        shortage->failure->episode.sequel != SEQUEL_GOT_IT)
+        shortage->failure->episode.follow_up != FOLLOW_UP_GOT_IT)
         return false;
     finding->avoidable_bytes = shortage->short_bytes;
     finding->measured = false;
@@ -104,17 +104,17 @@ bool rule_pool_was_emptied(const struct shortage *shortage, struct finding *find
 }
 
 /* The largest part of a pool that took a quarter of the card or more. */
-static const struct holding *taken_in_advance(const struct moment *moment) {
-    ARRAY_EACH (moment->holdings, holding)
-        if (holding->site->memory == DEVICE_MEMORY && allocator_is(holding->site->allocator, ALLOCATOR_PREALLOCATES) &&
-            holding->bytes >= moment->total_bytes / 4)
-            return holding;
+static const struct group *taken_in_advance(const struct moment *moment) {
+    ARRAY_EACH (moment->by_site, group)
+        if (group->site->memory == DEVICE_MEMORY && allocator_is(group->site->allocator, ALLOCATOR_PREALLOCATES) &&
+            group->bytes >= moment->total_bytes / 4)
+            return group;
     return NULL;
 }
 
 bool rule_preallocation(const struct shortage *shortage, struct finding *finding) {
     const struct moment *moment = shortage->moment;
-    const struct holding *pool = taken_in_advance(moment);
+    const struct group *pool = taken_in_advance(moment);
     const char *where = "";
     if (pool && pool->site->allocator == shortage->site->allocator)
         return false;
@@ -160,7 +160,7 @@ bool rule_cap_was_in_the_way(const struct shortage *shortage, struct finding *fi
     return true;
 }
 
-/* A cap is only where the job was stopped, if a leak or gaps had used up what it allows. */
+/* If a leak or gaps used up what a cap allows, they are the cause, and the cap is not. */
 bool rule_framework_limit(const struct shortage *shortage, struct finding *finding) {
     if (!shortage_is_of_cap(shortage))
         return false;

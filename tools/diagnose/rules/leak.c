@@ -23,17 +23,17 @@ struct suspects {
 
 struct leak {
     enum leak_kind kind;
-    const struct holding *lot;    /* the one that keeps the most */
-    const struct holding *keeper; /* the one whose holder is named */
+    const struct group *group;       /* the one that keeps the most */
+    const struct group *named_group; /* the one whose variable the finding names */
     const struct origin *origin;
-    uint64_t bytes, rate_bytes; /* of all the lots that are alike */
+    uint64_t bytes, rate_bytes; /* of all the groups that are alike */
     uint64_t blocks;
     const char *noun;
 };
 
-static bool is_unwanted_pile(const struct suspects *suspects, const struct holding *lot, const struct origin *origin) {
-    const struct series *series = &lot->series;
-    /* With no failure to explain, a few iterations are too little to accuse a line. */
+static bool is_unwanted_pile(const struct suspects *suspects, const struct group *group, const struct origin *origin) {
+    const struct series *series = &group->series;
+    /* With no failure to explain, it takes more iterations to call growth a leak. */
     if (!suspects->failure && series->iterations < UNPROVOKED_ITERATIONS_LEAST)
         return false;
     /* A framework keeps nothing from one pass to the next by itself, so these count even once they have stopped. */
@@ -42,69 +42,70 @@ static bool is_unwanted_pile(const struct suspects *suspects, const struct holdi
     if (series->shape != SHAPE_GROWING)
         return false;
     /* A network written without modules makes its weights, and saves its layers, in plain loops. */
-    bool is_networks = lot->role && lot->role < CUDASPY_TEMPORARY;
+    bool is_networks = role_is_networks(group->role) || group->role == CUDASPY_KV_CACHE;
     if (is_networks && !series->spans_training &&
-        !(lot->role == CUDASPY_SAVED_FOR_BACKWARD && holding_is_collected(lot)))
+        !(group->role == CUDASPY_SAVED_FOR_BACKWARD && group_is_collected(group)))
         return false;
     /* A loop that did little else, and was over before the failure, is a load through a staging buffer. */
     bool has_moved_on = suspects->failure && suspects->failure->iteration.number == 1;
     return series->spans_work || !has_moved_on;
 }
 
-static enum leak_kind kind_of(const struct suspects *suspects, const struct holding *lot) {
-    const struct origin *origin = &suspects->process->origins.items[lot->origin];
-    if (!holding_is_shown(suspects->moment, lot) || lot->site->is_managed)
+static enum leak_kind kind_of(const struct suspects *suspects, const struct group *group) {
+    const struct origin *origin = &suspects->process->origins.items[group->origin];
+    if (!group_is_shown(suspects->moment, group) || group->site->is_managed)
         return NO_LEAK;
-    if (lot->role == CUDASPY_GARBAGE || (lot->named && lot->named->flags & CUDASPY_NAMED_IN_CYCLE))
+    if (group->role == CUDASPY_GARBAGE || (group->named && group->named->flags & CUDASPY_NAMED_IN_CYCLE))
         return IS_GARBAGE;
-    if (lot->named && lot->named->flags & CUDASPY_NAMED_BY_ERROR)
+    if (group->named && group->named->flags & CUDASPY_NAMED_BY_ERROR)
         return KEPT_BY_ERROR;
-    if (lot->named && strstr(lot->named->holder, "plan cache"))
+    if (group->named && strstr(group->named->name, "plan cache"))
         return IN_PLAN_CACHE;
-    if (site_purpose_is(lot->site, PURPOSE_HAS_FEW_BUFFERS)) {
+    if (site_purpose_is(group->site, PURPOSE_HAS_FEW_BUFFERS)) {
         /* One buffer grows by being replaced, or by mapping more handles. */
-        bool is_one_buffer = lot->site->uses_handles || lot->series.by_replacing;
-        return lot->series.shape == SHAPE_GROWING && !is_one_buffer ? PILES_UP : NO_LEAK;
+        bool is_one_buffer = group->site->uses_handles || group->series.by_replacing;
+        return group->series.shape == SHAPE_GROWING && !is_one_buffer ? PILES_UP : NO_LEAK;
     }
-    if (lot->role == CUDASPY_KV_CACHE && (lot->series.by_replacing || !holding_is_collected(lot)))
+    if (group->role == CUDASPY_KV_CACHE && (group->series.by_replacing || !group_is_collected(group)))
         return NO_LEAK;
-    if (!lot->series.by_replacing)
-        return is_unwanted_pile(suspects, lot, origin) ? PILES_UP : NO_LEAK;
-    bool joins = lot->series.appends && !origin->activity && !(origin->traits & TRAIT_GENERATES) && lot->blocks <= 2;
+    if (!group->series.by_replacing)
+        return is_unwanted_pile(suspects, group, origin) ? PILES_UP : NO_LEAK;
+    bool joins =
+        group->series.appends && !origin->activity && !(origin->traits & TRAIT_GENERATES) && group->blocks <= 2;
     return origin->memory == TENSOR_MEMORY && (joins || origin->traits & TRAIT_GATHERS_PREDICTIONS) ? IS_JOINED
                                                                                                     : NO_LEAK;
 }
 
-static uint64_t kept_bytes(const struct suspects *suspects, const struct holding *lot, enum leak_kind kind) {
+static uint64_t kept_bytes(const struct suspects *suspects, const struct group *group, enum leak_kind kind) {
     if (kind == PILES_UP)
-        return lot->series.kept_bytes + lot->rounding_bytes;
+        return group->series.kept_bytes + group->rounding_bytes;
     /* The refused block is the next copy of it. */
-    bool is_refused = kind == IS_JOINED && suspects->failure && suspects->failure->origin == lot->origin;
-    return lot->bytes + (is_refused ? min_of(suspects->failure->bytes, ABSURD_BYTES) : 0);
+    bool is_refused = kind == IS_JOINED && suspects->failure && suspects->failure->origin == group->origin;
+    return group->bytes + (is_refused ? min_of(suspects->failure->bytes, ABSURD_BYTES) : 0);
 }
 
 static bool keeps_graphs(const struct leak *leak) {
-    const struct holding *lot = leak->lot;
-    return lot->role == CUDASPY_SAVED_FOR_BACKWARD || (lot->named && lot->named->flags & CUDASPY_NAMED_HAS_GRAPH);
+    const struct group *group = leak->group;
+    return group->role == CUDASPY_SAVED_FOR_BACKWARD || (group->named && group->named->flags & CUDASPY_NAMED_HAS_GRAPH);
 }
 
 static void advise_on_arrays(const struct leak *leak, struct finding *finding) {
-    const struct site *site = leak->lot->site;
+    const struct site *site = leak->group->site;
     uint64_t bytes = min_of(finding->avoidable_bytes, leak->bytes);
-    if (leak->origin->activity && leak->origin->activity != ACTIVITY_FORWARD && leak->lot->role != CUDASPY_HELD)
+    if (leak->origin->activity && leak->origin->activity != ACTIVITY_FORWARD && leak->group->role != CUDASPY_HELD)
         finding_advise(finding, REMEDY_DROP_MODELS, site, .saves_bytes = finding->avoidable_bytes);
     else if (keeps_graphs(leak))
-        finding_advise(finding, finding->holder ? REMEDY_DETACH_NAMED : REMEDY_DETACH, site, finding->holder,
+        finding_advise(finding, finding->variable ? REMEDY_DETACH_NAMED : REMEDY_DETACH, site, finding->variable,
                        .saves_bytes = bytes);
     else
-        finding_advise(finding, finding->holder ? REMEDY_CLEAR_CONTAINER : REMEDY_DROP_ARRAYS, site, finding->holder,
-                       .saves_bytes = bytes);
-    if (leak->lot->role == CUDASPY_SAVED_FOR_BACKWARD && !leak->lot->series.spans_training)
+        finding_advise(finding, finding->variable ? REMEDY_CLEAR_CONTAINER : REMEDY_DROP_ARRAYS, site,
+                       finding->variable, .saves_bytes = bytes);
+    if (leak->group->role == CUDASPY_SAVED_FOR_BACKWARD && !leak->group->series.spans_training)
         finding_advise(finding, REMEDY_NO_GRAD_IF_INFERENCE, site);
 }
 
 static void advise_on_pile(const struct leak *leak, struct finding *finding) {
-    const struct site *site = leak->lot->site;
+    const struct site *site = leak->group->site;
     uint64_t bytes = finding->avoidable_bytes;
     advise_in_terms_of(site->allocator, TROUBLE_PILE, NULL, finding);
     if (finding->remedies.count)
@@ -116,47 +117,48 @@ static void advise_on_pile(const struct leak *leak, struct finding *finding) {
     } else {
         finding_advise(finding, site->uses_handles ? REMEDY_UNMAP_AND_RELEASE : REMEDY_FREE_BUFFER, site,
                        .saves_bytes = bytes);
-        const struct frame *helper = sites_helper(finding->process, site, leak->lot->stack);
+        const struct frame *helper = sites_helper(finding->process, site, leak->group->stack);
         if (helper)
             finding_advise(finding, REMEDY_FREE_IN_HELPER, .name = frame_label(helper));
-        if (leak->lot->series.frees_others)
+        if (leak->group->series.frees_others)
             finding_advise(finding, REMEDY_BOUND_QUEUE, site);
     }
 }
 
 static const char *growth_text(const struct leak *leak) {
     return text_format("%s in each of %s", SIZE_TEXT(leak->rate_bytes),
-                       text_count(leak->lot->series.iterations, leak->noun));
+                       text_count(leak->group->series.iterations, leak->noun));
 }
 
 static void describe_pile(const struct leak *leak, struct finding *finding) {
-    const struct holding *lot = leak->lot;
-    const char *label = lot->site->label;
-    if (finding->holder) {
+    const struct group *group = leak->group;
+    const char *label = group->site->label;
+    if (finding->variable) {
         const char *size = "";
-        if (holding_is_collected(leak->keeper))
-            size = text_format(" (a %s of %" PRIu64 ")", leak->keeper->named->container, leak->keeper->named->items);
+        if (group_is_collected(leak->named_group))
+            size = text_format(" (a %s of %" PRIu64 ")", leak->named_group->named->container,
+                               leak->named_group->named->items);
         finding->summary =
-            text_format("`%s`%s keeps %s%s, made at %s. It grew %s.", finding->holder, size, SIZE_TEXT(leak->bytes),
+            text_format("`%s`%s keeps %s%s, made at %s. It grew %s.", finding->variable, size, SIZE_TEXT(leak->bytes),
                         keeps_graphs(leak) ? " through its tensors' graphs" : "", label, growth_text(leak));
     } else {
-        bool is_plain = lot->site->memory != TENSOR_MEMORY && !site_is_unpooled(lot->site);
-        const struct frame *caller = sites_telling_caller(finding->process, lot->site, lot->stack);
+        bool is_plain = group->site->memory != TENSOR_MEMORY && !site_is_unpooled(group->site);
+        const struct frame *caller = sites_distinct_caller(finding->process, group->site, group->stack);
         finding->summary =
             text_format("%s grew %s, and keeps %s in %s.%s", label, growth_text(leak), SIZE_TEXT(leak->bytes),
-                        text_count(leak->blocks, is_plain ? "buffer" : site_noun(lot->site)),
+                        text_count(leak->blocks, is_plain ? "buffer" : site_noun(group->site)),
                         caller ? text_format(" Most were for %s.", frame_label(caller)) : "");
     }
     text_add(&finding->evidence, "the stack that makes them %s",
-             lot->series.frees_others ? "frees some, but fewer than it makes" : "freed none");
+             group->series.frees_others ? "frees some, but fewer than it makes" : "freed none");
     /* A log cannot show whether a block will be used again, but training is done with a step once it has run. */
-    if (!leak->origin->activity || !lot->series.spans_training)
+    if (!leak->origin->activity || !group->series.spans_training)
         finding_doubt(finding, "If all of it is still needed, the job is too large instead.");
     advise_on_pile(leak, finding);
 }
 
 static void describe_joined(const struct leak *leak, struct finding *finding) {
-    const struct site *site = leak->lot->site;
+    const struct site *site = leak->group->site;
     bool by_trainer = leak->origin->traits & TRAIT_GATHERS_PREDICTIONS;
     finding->summary = text_format("%s at %s, on the GPU. They grew %s, to %s, and each join makes a second copy.",
                                    by_trainer ? "The Trainer gathers every batch's predictions"
@@ -170,7 +172,7 @@ static void describe_joined(const struct leak *leak, struct finding *finding) {
 }
 
 static void describe(const struct leak *leak, struct finding *finding) {
-    const char *label = leak->lot->site->label, *holder = finding->holder ? finding->holder : "an object";
+    const char *label = leak->group->site->label, *variable = finding->variable ? finding->variable : "an object";
     uint64_t bytes = min_of(finding->avoidable_bytes, leak->bytes);
     if (leak->kind == PILES_UP) {
         describe_pile(leak, finding);
@@ -180,17 +182,17 @@ static void describe(const struct leak *leak, struct finding *finding) {
         finding->summary =
             text_format("Dead objects in a reference cycle keep %s through `%s`, made at %s. Python frees "
                         "them only when its collector next runs.",
-                        SIZE_TEXT(leak->bytes), holder, label);
-        finding_advise(finding, REMEDY_BREAK_CYCLE, .name = holder, .saves_bytes = bytes);
+                        SIZE_TEXT(leak->bytes), variable, label);
+        finding_advise(finding, REMEDY_BREAK_CYCLE, .name = variable, .saves_bytes = bytes);
     } else if (leak->kind == KEPT_BY_ERROR) {
         finding->summary = text_format("A stored exception keeps the frames of an earlier attempt, and with them %s "
                                        "made at %s: `%s`.",
-                                       SIZE_TEXT(leak->bytes), label, holder);
-        finding_advise(finding, REMEDY_DROP_EXCEPTION, .name = holder, .saves_bytes = bytes);
+                                       SIZE_TEXT(leak->bytes), label, variable);
+        finding_advise(finding, REMEDY_DROP_EXCEPTION, .name = variable, .saves_bytes = bytes);
     } else {
         finding->summary =
             text_format("CuPy's FFT plan cache keeps a plan for each new shape at %s: %s in %s.",
-                        site_place(leak->lot->site), SIZE_TEXT(leak->bytes), text_count(leak->blocks, "block"));
+                        site_place(leak->group->site), SIZE_TEXT(leak->bytes), text_count(leak->blocks, "block"));
         if (leak->blocks <= 2)
             finding_doubt(finding, "If those plans are all in use, the job is too large instead.");
         finding_advise(finding, REMEDY_LIMIT_PLAN_CACHE, .saves_bytes = bytes);
@@ -198,55 +200,55 @@ static void describe(const struct leak *leak, struct finding *finding) {
 }
 
 /* An optimizer's state is named after its optimizer, and a container of the program's says more than that. */
-static const struct holding *find_keeper(const struct suspects *suspects, const struct leak *leak) {
-    if (leak->kind != PILES_UP || leak->lot->role != CUDASPY_OPTIMIZER_STATE)
-        return leak->lot;
-    ARRAY_EACH (suspects->moment->lots, lot)
-        if (lot->role == CUDASPY_WEIGHTS && holding_is_collected(lot) && kind_of(suspects, lot))
-            return lot;
-    return leak->lot;
+static const struct group *find_named_group(const struct suspects *suspects, const struct leak *leak) {
+    if (leak->kind != PILES_UP || leak->group->role != CUDASPY_OPTIMIZER_STATE)
+        return leak->group;
+    ARRAY_EACH (suspects->moment->by_origin, group)
+        if (group->role == CUDASPY_WEIGHTS && group_is_collected(group) && kind_of(suspects, group))
+            return group;
+    return leak->group;
 }
 
 static bool find(const struct suspects *suspects, struct finding *finding) {
-    /* The site and kind that keep the most, and of their lots the largest. */
+    /* Find the site that keeps the most, and then its largest leaking group. */
     const struct process *process = suspects->process;
     uint64_t *site_bytes = memory_new(process->sites.count * sizeof *site_bytes), most_bytes = 0;
     const struct site *worst = NULL;
-    ARRAY_EACH (suspects->moment->lots, lot) {
-        enum leak_kind kind = kind_of(suspects, lot);
-        uint64_t bytes = kind ? kept_bytes(suspects, lot, kind) : 0,
-                 *sum = &site_bytes[lot->site - process->sites.items];
+    ARRAY_EACH (suspects->moment->by_origin, group) {
+        enum leak_kind kind = kind_of(suspects, group);
+        uint64_t bytes = kind ? kept_bytes(suspects, group, kind) : 0,
+                 *sum = &site_bytes[group->site - process->sites.items];
         finding->avoidable_bytes += bytes;
         *sum += bytes;
-        worst = *sum > most_bytes ? lot->site : worst;
+        worst = *sum > most_bytes ? group->site : worst;
         most_bytes = max_of(most_bytes, *sum);
     }
     memory_free(site_bytes);
     if (!worst)
         return false;
     struct leak leak = {.noun = "iteration"};
-    ARRAY_EACH (suspects->moment->lots, lot)
-        if (!leak.lot && lot->site == worst && (leak.kind = kind_of(suspects, lot)))
-            leak.lot = lot;
-    if (!leak.lot)
+    ARRAY_EACH (suspects->moment->by_origin, group)
+        if (!leak.group && group->site == worst && (leak.kind = kind_of(suspects, group)))
+            leak.group = group;
+    if (!leak.group)
         return false;
-    leak.origin = &process->origins.items[leak.lot->origin];
-    finding_blame(finding, leak.lot);
-    leak.keeper = find_keeper(suspects, &leak);
-    finding->holder = holding_variable(leak.keeper);
+    leak.origin = &process->origins.items[leak.group->origin];
+    finding_blame(finding, leak.group);
+    leak.named_group = find_named_group(suspects, &leak);
+    finding->variable = group_variable(leak.named_group);
     /* With a new label for each block, no one of them is to blame. */
-    if (leak.lot->named && leak.lot->named->is_label && leak.lot->bytes < most_bytes / 2)
-        finding->holder = NULL;
-    ARRAY_EACH (suspects->moment->lots, lot) {
-        bool shares_holder = lot->named && leak.lot->named && lot->named->holder == leak.lot->named->holder;
-        bool is_alike = (lot->site == worst || shares_holder) && kind_of(suspects, lot) == leak.kind;
+    if (leak.group->named && leak.group->named->is_label && leak.group->bytes < most_bytes / 2)
+        finding->variable = NULL;
+    ARRAY_EACH (suspects->moment->by_origin, group) {
+        bool shares_name = group->named && leak.group->named && group->named->name == leak.group->named->name;
+        bool is_alike = (group->site == worst || shares_name) && kind_of(suspects, group) == leak.kind;
         /* The line that fills a variable also makes the current iteration's blocks, which that does not keep. */
-        bool is_kept = finding->holder && leak.keeper == leak.lot ? shares_holder : is_alike;
-        leak.bytes += is_kept ? lot->bytes : 0;
-        leak.rate_bytes += is_alike ? lot->series.rate_bytes : 0;
-        leak.blocks += is_alike ? lot->blocks : 0;
+        bool is_kept = finding->variable && leak.named_group == leak.group ? shares_name : is_alike;
+        leak.bytes += is_kept ? group->bytes : 0;
+        leak.rate_bytes += is_alike ? group->series.rate_bytes : 0;
+        leak.blocks += is_alike ? group->blocks : 0;
     }
-    if (leak.lot->series.spans_training && leak.origin->activity == ACTIVITY_FORWARD)
+    if (leak.group->series.spans_training && leak.origin->activity == ACTIVITY_FORWARD)
         leak.noun = "step";
     finding->measured = true;
     describe(&leak, finding);

@@ -1,4 +1,4 @@
-/* The card had room, and something else said no. */
+/* Failures with room on the card, caused by a limit on the host. */
 #include "diagnose/rule.h"
 
 /* The driver reserves more address space than it is asked for, and several mappings at a time. */
@@ -19,7 +19,7 @@ static bool exceeds_address_limit(const struct shortage *shortage) {
 bool rule_pinned_host_memory(const struct shortage *shortage, struct finding *finding) {
     if (shortage->origin->memory != HOST_MEMORY)
         return false;
-    const struct holding *largest = HOLDING_WITH_MOST(shortage->moment, HOST_MEMORY, bytes);
+    const struct group *largest = GROUP_WITH_MOST(shortage->moment, HOST_MEMORY, bytes);
     const struct cudaspy_snapshot *limits = shortage->limits;
     finding->summary = text_format("%s wanted %s of pinned host memory, which freeing GPU memory does not give.%s",
                                    shortage->site->label, SIZE_TEXT(shortage->failure->bytes),

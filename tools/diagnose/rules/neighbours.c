@@ -9,8 +9,8 @@ static uint64_t neighbours_bytes(const struct shortage *shortage) {
 static void cite_log(const struct shortage *shortage, const struct tenant *tenant, struct finding *finding) {
     const struct process *process;
     const struct moment *theirs = shortage_neighbour(shortage, tenant->pid, &process);
-    const struct holding *largest =
-        theirs ? HOLDING_WITH_MOST(theirs, theirs->tensor_bytes ? TENSOR_MEMORY : DEVICE_MEMORY, bytes) : NULL;
+    const struct group *largest =
+        theirs ? GROUP_WITH_MOST(theirs, theirs->tensor_bytes ? TENSOR_MEMORY : DEVICE_MEMORY, bytes) : NULL;
     if (!largest)
         return;
     finding->process = process;
@@ -85,7 +85,7 @@ bool rule_stray_contexts(const struct shortage *shortage, struct finding *findin
         elsewhere += tenant->other_cards > 0;
         finding->avoidable_bytes += (uint64_t)row->bytes;
     }
-    /* One small sibling that works nowhere else may be nothing but a neighbour. */
+    /* A single small sibling that uses no other GPU may be meant to be here. */
     if (!first || (count < 2 && !elsewhere))
         return false;
     finding->measured = elsewhere > 0;

@@ -25,12 +25,12 @@ static bool fits(const struct shortage *shortage, const struct forecast *forecas
 /* The traits of the failing stack and of all that hold memory. */
 static unsigned traits_of(const struct shortage *shortage) {
     unsigned traits = shortage->origin->traits;
-    ARRAY_EACH (shortage->moment->lots, lot)
-        traits |= shortage->process->origins.items[lot->origin].traits;
+    ARRAY_EACH (shortage->moment->by_origin, group)
+        traits |= shortage->process->origins.items[group->origin].traits;
     return traits;
 }
 
-static const struct holding *largest_of(const struct shortage *shortage, enum cudaspy_role role) {
+static const struct group *largest_of(const struct shortage *shortage, enum cudaspy_role role) {
     ARRAY_EACH (shortage->moment->parts, part)
         if (part->role == role)
             return part;
@@ -39,7 +39,7 @@ static const struct holding *largest_of(const struct shortage *shortage, enum cu
 
 /* False where no census says. */
 static bool is_float32(const struct shortage *shortage, enum cudaspy_role role) {
-    const struct holding *largest = largest_of(shortage, role);
+    const struct group *largest = largest_of(shortage, role);
     return largest && largest->named && strcmp(largest->named->element, "float32") == 0;
 }
 
@@ -55,7 +55,7 @@ static const char *optimizer_name(const struct shortage *shortage) {
 static bool drop_graph(const struct shortage *shortage, struct forecast *forecast, struct remedy *remedy) {
     if (forecast->graph < GRAPH_MAY_BE_UNUSED)
         return false;
-    const struct holding *saved = largest_of(shortage, CUDASPY_SAVED_FOR_BACKWARD);
+    const struct group *saved = largest_of(shortage, CUDASPY_SAVED_FOR_BACKWARD);
     remedy->kind = forecast->graph == GRAPH_UNUSED ? REMEDY_NO_GRAD : REMEDY_NO_GRAD_IF_INFERENCE;
     remedy->site = saved ? saved->site : shortage->site;
     forecast->saved_bytes = forecast->attention_bytes = 0;
@@ -65,10 +65,10 @@ static bool drop_graph(const struct shortage *shortage, struct forecast *forecas
 
 static bool load_on_host(const struct shortage *shortage, struct forecast *forecast, struct remedy *remedy) {
     uint64_t bytes = 0;
-    ARRAY_EACH (shortage->moment->lots, lot)
-        if (lot->topic == topic_checkpoint) {
-            remedy->site = bytes ? remedy->site : lot->site;
-            bytes += lot->bytes;
+    ARRAY_EACH (shortage->moment->by_origin, group)
+        if (group->topic == topic_checkpoint) {
+            remedy->site = bytes ? remedy->site : group->site;
+            bytes += group->bytes;
         }
     remedy->kind = REMEDY_MAP_LOCATION;
     remedy->saves_bytes = bytes;
@@ -234,7 +234,7 @@ static void advise_singly(const struct shortage *shortage, struct finding *findi
         if (!try_change(shortage, changes[index], &forecast, &remedy) || !fits(shortage, &forecast))
             continue;
         ARRAY_ADD(finding->remedies, remedy);
-        /* These take away what should not be there at all, so nothing else is worth saying. */
+        /* These remove memory that the job does not need at all, so no other remedy is given. */
         if (remedy.kind == REMEDY_NO_GRAD || remedy.kind == REMEDY_MAP_LOCATION)
             return;
     }
@@ -262,7 +262,7 @@ static void advise_in_pairs(const struct shortage *shortage, struct finding *fin
 
 static void advise_on_generation(const struct shortage *shortage, struct finding *finding) {
     const struct forecast *forecast = &shortage->need->forecast;
-    /* Each token's cache is made beside the last one's, so the end is never quite reached. */
+    /* The cache is copied for each new token, so the count must stay a little below the one that failed. */
     finding_advise(finding, REMEDY_FEWER_TOKENS, .count = shortage->failure->iteration.number * 9 / 10);
     if (!ARRAY_LAST(finding->remedies)->count)
         finding->remedies.count--;

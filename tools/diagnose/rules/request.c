@@ -1,4 +1,4 @@
-/* The request itself is the trouble. */
+/* Verdicts about the failed request itself, such as its size. */
 #include <math.h>
 
 #include "diagnose/advice.h"
@@ -61,7 +61,7 @@ bool rule_asked_for_all_free(const struct shortage *shortage, struct finding *fi
     if (!is_all_of(bytes, reading_bytes))
         return false;
     /* A line that asks for one size again and again meets the falling reading sooner or later. */
-    const struct holding *own = moment_lot(shortage->moment, shortage->failure->origin);
+    const struct group *own = moment_origin_group(shortage->moment, shortage->failure->origin);
     if (own && own->newest_bytes == bytes)
         return false;
     finding->summary =

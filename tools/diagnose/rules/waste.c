@@ -1,8 +1,8 @@
-/* The process holds more than its data needs. */
+/* Verdicts about waste: memory that the process holds beyond what its data needs. */
 #include "diagnose/rule.h"
 
 bool rule_fragmentation(const struct shortage *shortage, struct finding *finding) {
-    const struct holding *pinning = HOLDING_WITH_MOST(shortage->moment, DEVICE_MEMORY, trapped_bytes);
+    const struct group *pinning = GROUP_WITH_MOST(shortage->moment, DEVICE_MEMORY, trapped_bytes);
     finding->avoidable_bytes = (uint64_t)shortage->ledger->bytes_of[ROW_TRAPPED];
     if (!pinning || !finding->avoidable_bytes)
         return false;
@@ -18,7 +18,7 @@ bool rule_fragmentation(const struct shortage *shortage, struct finding *finding
 }
 
 bool rule_rounding_waste(const struct shortage *shortage, struct finding *finding) {
-    const struct holding *rounded = HOLDING_WITH_MOST(shortage->moment, DEVICE_MEMORY, rounding_bytes);
+    const struct group *rounded = GROUP_WITH_MOST(shortage->moment, DEVICE_MEMORY, rounding_bytes);
     finding->avoidable_bytes = (uint64_t)shortage->ledger->bytes_of[ROW_ROUNDING];
     /* A few blocks' tails are not worth a change of code. */
     if (!rounded || rounded->rounding_bytes < rounded->bytes / 50 || finding->avoidable_bytes < 8 * GPU_PAGE_BYTES)
@@ -49,7 +49,7 @@ static bool find_idle_pool(const struct process *process, const struct moment *m
                                    filler->label, graphs ? "the device's graph memory pool" : "a stream-ordered pool");
     if (graphs)
         finding_advise(finding, REMEDY_TRIM_GRAPHS, .saves_bytes = idle_bytes);
-    else if (is_own && moment_holding(moment, filler))
+    else if (is_own && moment_site_group(moment, filler))
         finding_advise(finding, REMEDY_SEPARATE_POOL, filler, .saves_bytes = idle_bytes);
     else if (moment->release_threshold >= idle_bytes)
         finding_advise(finding, REMEDY_TRIM_POOL, .saves_bytes = idle_bytes,
@@ -108,15 +108,15 @@ bool rule_kernel_local_memory(const struct shortage *shortage, struct finding *f
 }
 
 bool rule_realloc_peak(const struct shortage *shortage, struct finding *finding) {
-    /* Two replacements can be chance. */
+    /* Two replacements may be a coincidence. */
     enum { REPLACEMENTS_SURE = 3 };
-    const struct holding *own = moment_lot(shortage->moment, shortage->failure->origin);
+    const struct group *own = moment_origin_group(shortage->moment, shortage->failure->origin);
     uint64_t bytes = shortage->failure->bytes;
-    /* Until a stack has replaced a block, a larger one beside a smaller may be two arrays. A pool's blocks are not its
-     * arrays. */
+    /* Until a stack has replaced a block, a larger one beside a smaller may be two arrays. A pool's segments are left
+     * out, since they do not follow its arrays' sizes. */
     if (!own || !own->series.replacements || shortage->origin->activity || shortage->site->owner == OWNER_ALLOCATOR)
         return false;
-    /* Tensors that are joined to the last will outgrow the card with or without it. */
+    /* A tensor that grows by concatenation will outgrow the card even without the second copy. */
     if (own->series.appends && shortage->origin->memory == TENSOR_MEMORY)
         return false;
     /* Where one line grows several arrays in turn, the oldest is next. */

@@ -1,4 +1,4 @@
-/* No avoidable cause would have made the job fit. */
+/* The verdict for a job that would not fit even with every avoidable cause removed. */
 #include "diagnose/advice.h"
 #include "model/parts.h"
 
@@ -72,32 +72,31 @@ static const char *need_text(const struct shortage *shortage) {
                        need->unfinished_bytes ? "; how much more was to come is unknown" : "");
 }
 
-static const struct holding *find_part(const struct shortage *shortage,
-                                       bool (*matches)(const struct shortage *, const struct holding *)) {
+static const struct group *find_part(const struct shortage *shortage,
+                                     bool (*matches)(const struct shortage *, const struct group *)) {
     ARRAY_EACH (shortage->moment->parts, part)
         if (!part->site->is_managed && (!matches || matches(shortage, part)))
             return part;
     return NULL;
 }
 
-static bool is_growing(const struct shortage *shortage, const struct holding *part) {
+static bool is_growing(const struct shortage *shortage, const struct group *part) {
     return shortage->need->growth_bytes && part->series.shape == SHAPE_GROWING;
 }
 
-static bool is_checkpoint(const struct shortage *shortage, const struct holding *part) {
+static bool is_checkpoint(const struct shortage *shortage, const struct group *part) {
     return part->topic == topic_checkpoint && part->bytes >= shortage->over_bytes;
 }
 
-static bool is_saved(const struct shortage *shortage, const struct holding *part) {
+static bool is_saved(const struct shortage *shortage, const struct group *part) {
     (void)shortage;
     return part->role == CUDASPY_SAVED_FOR_BACKWARD;
 }
 
 /* A line that asked right after the program had read the free memory, and holds most of that. */
-static bool follows_card(const struct shortage *shortage, const struct holding *part) {
+static bool follows_card(const struct shortage *shortage, const struct group *part) {
     uint64_t reading_bytes = shortage->failure->reading_bytes;
-    bool is_sized_by_model =
-        (part->role && part->role < CUDASPY_KV_CACHE) || site_purpose_is(part->site, PURPOSE_SIZED_BY_MODEL);
+    bool is_sized_by_model = role_is_networks(part->role) || site_purpose_is(part->site, PURPOSE_SIZED_BY_MODEL);
     if (part->bytes > reading_bytes || part->bytes < reading_bytes / 4 * 3 || part->site == shortage->site ||
         part->series.frees_others || is_sized_by_model)
         return false;
@@ -113,7 +112,7 @@ static bool explain(const struct shortage *shortage, struct finding *finding, co
     const struct forecast *forecast = &shortage->need->forecast;
     const char *noun = verdict_iteration_noun(shortage->process, shortage->failure, shortage->need);
     uint64_t graph_pool_bytes = (uint64_t)shortage->ledger->bytes_of[ROW_GRAPH_POOLS];
-    const struct holding *part;
+    const struct group *part;
     if ((part = find_part(shortage, is_checkpoint)) != NULL || shortage->origin->traits & TRAIT_READS_CHECKPOINT) {
         *text = role_bytes(shortage, CUDASPY_WEIGHTS)
                     ? "The checkpoint is a second copy of the weights, beside the model."
@@ -171,10 +170,10 @@ static uint64_t largest_part_of(const struct shortage *shortage, const struct si
 
 /* What a pass has still to take counts as its own. */
 static void blame_largest(const struct shortage *shortage, struct finding *finding) {
-    const struct holding *largest = NULL, *own = moment_holding(shortage->moment, shortage->site);
-    ARRAY_EACH (shortage->moment->holdings, holding)
-        if (!largest && holding_is_shown(shortage->moment, holding) && !holding->site->is_managed)
-            largest = holding;
+    const struct group *largest = NULL, *own = moment_site_group(shortage->moment, shortage->site);
+    ARRAY_EACH (shortage->moment->by_site, group)
+        if (!largest && group_is_shown(shortage->moment, group) && !group->site->is_managed)
+            largest = group;
     uint64_t own_bytes = shortage->failure->bytes + (own ? own->bytes : 0);
     if (shortage->origin->activity == ACTIVITY_FORWARD)
         own_bytes += need_bytes(shortage->need) - shortage->need->least_bytes;
@@ -191,12 +190,12 @@ static bool may_fit_without_gaps(const struct shortage *shortage) {
 }
 
 /* A large variable, or another model, that the failing call may have no use for. */
-static bool may_be_stale(const struct shortage *shortage, const struct holding *part) {
+static bool may_be_stale(const struct shortage *shortage, const struct group *part) {
     const struct forecast *forecast = &shortage->need->forecast;
     bool is_other_model = part->role == CUDASPY_WEIGHTS && part->site != shortage->site &&
                           (forecast->stage == ACTIVITY_LOADING || part->bytes < forecast->weight_bytes);
     bool is_variable = part->role == CUDASPY_HELD && !part->topic && part->site != shortage->site;
-    return (is_other_model || is_variable) && part->named && *part->named->holder &&
+    return (is_other_model || is_variable) && part->named && *part->named->name &&
            !(shortage->origin->traits & TRAIT_READS_CHECKPOINT) &&
            part->bytes >= max_of(shortage->over_bytes, shortage->moment->total_bytes / 5);
 }
@@ -204,7 +203,7 @@ static bool may_be_stale(const struct shortage *shortage, const struct holding *
 static void add_doubts(const struct shortage *shortage, struct finding *finding) {
     const struct ledger *ledger = shortage->ledger;
     const struct need *need = shortage->need;
-    const struct holding *pool = opaque_pool(shortage->moment);
+    const struct group *pool = opaque_pool(shortage->moment);
     uint64_t guessed_bytes = (uint64_t)(ledger->bytes_of[ROW_MANAGED] + ledger->bytes_of[ROW_IN_FLIGHT]);
     if (!ledger->own_is_measured && guessed_bytes >= shortage->short_bytes) {
         finding_doubt(finding, "Of that, %s may be another process's instead.", SIZE_TEXT(guessed_bytes));
@@ -234,7 +233,7 @@ static void add_doubts(const struct shortage *shortage, struct finding *finding)
 }
 
 static void advise_on_blocks(const struct shortage *shortage, struct finding *finding) {
-    const struct holding *blamed = moment_holding(shortage->moment, finding->site);
+    const struct group *blamed = moment_site_group(shortage->moment, finding->site);
     if (blamed && blamed->bytes > shortage->failure->bytes)
         finding_advise(finding, REMEDY_USE_LESS, blamed->site, .bytes = blamed->bytes);
     else
@@ -245,20 +244,20 @@ static void advise_on_blocks(const struct shortage *shortage, struct finding *fi
 /* A block or a model that the failing one may be about to replace. */
 static void advise_on_replacing(const struct shortage *shortage, struct finding *finding) {
     uint64_t bytes = shortage->failure->bytes;
-    const struct holding *own = moment_lot(shortage->moment, shortage->failure->origin),
-                         *largest = find_part(shortage, NULL);
+    const struct group *own = moment_origin_group(shortage->moment, shortage->failure->origin),
+                       *largest = find_part(shortage, NULL);
     if (own && own->series.iterations == 2 && shortage->origin->activity == ACTIVITY_LOADING) {
         finding_advise(finding, REMEDY_DROP_MODELS, own->site);
         return;
     }
-    const struct holding *old = own ? own : largest;
+    const struct group *old = own ? own : largest;
     if (!shortage->origin->activity && old && old->blocks == 1 && old->bytes <= bytes &&
         old->bytes >= shortage->over_bytes && (old == own || old->bytes >= bytes / 2))
         finding_advise(finding, REMEDY_FREE_PREVIOUS, old->site, .bytes = old->bytes, .saves_bytes = old->bytes);
 }
 
-static void advise_on_stale(const struct holding *stale, struct finding *finding) {
-    finding_advise(finding, REMEDY_DROP_VARIABLE, .name = holding_variable(stale), .saves_bytes = stale->bytes);
+static void advise_on_stale(const struct group *stale, struct finding *finding) {
+    finding_advise(finding, REMEDY_DROP_VARIABLE, .name = group_variable(stale), .saves_bytes = stale->bytes);
 }
 
 bool rule_working_set(const struct shortage *shortage, struct finding *finding) {
@@ -276,8 +275,9 @@ bool rule_working_set(const struct shortage *shortage, struct finding *finding) 
     if (shortage->ledger->bytes_of[ROW_GRAPH_POOLS])
         finding_advise(finding, REMEDY_SHARE_GRAPH_POOL);
     bool follows_free_memory = finding->remedies.count && finding->remedies.items->kind == REMEDY_LARGER_MARGIN;
-    const struct holding *stale = follows_free_memory ? NULL : find_part(shortage, may_be_stale);
-    /* A model that was there before a load may well be done with. One beside a step is more often in use. */
+    const struct group *stale = follows_free_memory ? NULL : find_part(shortage, may_be_stale);
+    /* A model from before a load is often no longer needed, so that advice comes first. One beside a training step is
+     * more often in use. */
     bool is_loading = need->forecast.stage == ACTIVITY_LOADING;
     if (stale && is_loading)
         advise_on_stale(stale, finding);
@@ -291,7 +291,7 @@ bool rule_working_set(const struct shortage *shortage, struct finding *finding) 
     if (may_fit_without_gaps(shortage))
         advise_in_terms_of(shortage->site->allocator, TROUBLE_GAPS, shortage, finding);
     advise_on_idle_card(shortage, finding);
-    const struct holding *pool = opaque_pool(shortage->moment);
+    const struct group *pool = opaque_pool(shortage->moment);
     if (pool && allocator_is(pool->site->allocator, ALLOCATOR_RELEASES_IDLE) &&
         shortage->site->allocator != pool->site->allocator)
         advise_in_terms_of(pool->site->allocator, TROUBLE_IDLE, shortage, finding);

@@ -1,6 +1,6 @@
 /* Folded stacks, as flamegraph.pl and speedscope read them: "outermost;...;innermost bytes". */
-#include "model/shares.h"
 #include "model/stack.h"
+#include "model/stack_totals.h"
 #include "render/exports/export.h"
 
 struct labelled {
@@ -20,16 +20,17 @@ static const char *label_of(struct table *labels, const struct frame *frame) {
     return known->label = known->label ? known->label : text_format(";%s", without_separators(frame_label(frame)));
 }
 
-static void print_share(FILE *out, const struct process *process, const struct share *share, struct table *labels) {
+static void print_total(FILE *out, const struct process *process, const struct stack_total *total,
+                        struct table *labels) {
     ARRAY(const struct frame *) frames = {0};
-    struct stack_walk walk = stack_walk(process, share->stack);
+    struct stack_walk walk = stack_walk(process, total->stack);
     for (const struct frame *frame; (frame = stack_next(&walk)) != NULL;)
         ARRAY_ADD(frames, frame);
     while (frames.count > 0)
         fputs(label_of(labels, frames.items[--frames.count]), out);
-    if (share->label)
-        fprintf(out, ";%s", without_separators(share->label->function));
-    fprintf(out, " %" PRIu64 "\n", share->bytes);
+    if (total->label)
+        fprintf(out, ";%s", without_separators(total->label->function));
+    fprintf(out, " %" PRIu64 "\n", total->bytes);
     ARRAY_FREE(frames);
 }
 
@@ -38,12 +39,12 @@ void export_folded(const struct export *export) {
     ARRAY_EACH (export->model->processes, process)
         EACH_DEVICE (process, device) {
             const struct moment *moment = export_moment(export, process, device);
-            share_list shares = moment ? moment_shares(process, moment) : (share_list){0};
+            stack_total_list totals = moment ? moment_stack_totals(process, moment) : (stack_total_list){0};
             const char *root = text_format("%s (pid %" PRIu64 ", GPU %u)", without_separators(process_name(process)),
                                            process->pid, device->number);
-            ARRAY_EACH (shares, share) {
+            ARRAY_EACH (totals, total) {
                 fputs(root, export->out);
-                print_share(export->out, process, share, &labels);
+                print_total(export->out, process, total, &labels);
             }
         }
     TABLE_CLEAR(&labels, struct labelled);

@@ -2,8 +2,8 @@
 #include <zlib.h>
 
 #include "common/hash.h"
-#include "model/shares.h"
 #include "model/stack.h"
+#include "model/stack_totals.h"
 #include "render/exports/export.h"
 
 enum { PROFILE_SAMPLE_TYPE = 1, PROFILE_SAMPLE, PROFILE_LOCATION = 4, PROFILE_FUNCTION, PROFILE_STRING };
@@ -86,17 +86,17 @@ static void put_string_pair(struct profile *profile, message *out, unsigned fiel
 }
 
 static void put_samples(struct profile *profile, const struct process *process, const struct moment *moment) {
-    share_list shares = moment_shares(process, moment);
+    stack_total_list totals = moment_stack_totals(process, moment);
     const char *pid = text_format("%" PRIu64, process->pid), *device = text_format("%u", moment->device->number);
-    ARRAY_EACH (shares, share) {
+    ARRAY_EACH (totals, total) {
         message sample = {0};
-        if (share->label)
-            put_number(&sample, SAMPLE_LOCATION, location_number(profile, share->label));
-        struct stack_walk walk = stack_walk(process, share->stack);
+        if (total->label)
+            put_number(&sample, SAMPLE_LOCATION, location_number(profile, total->label));
+        struct stack_walk walk = stack_walk(process, total->stack);
         for (const struct frame *frame; (frame = stack_next(&walk)) != NULL;)
             put_number(&sample, SAMPLE_LOCATION, location_number(profile, frame));
-        put_number(&sample, SAMPLE_VALUE, share->blocks);
-        put_number(&sample, SAMPLE_VALUE, share->bytes);
+        put_number(&sample, SAMPLE_VALUE, total->blocks);
+        put_number(&sample, SAMPLE_VALUE, total->bytes);
         put_string_pair(profile, &sample, SAMPLE_LABEL, "pid", pid);
         put_string_pair(profile, &sample, SAMPLE_LABEL, "gpu", device);
         put_message(&profile->bytes, PROFILE_SAMPLE, &sample);

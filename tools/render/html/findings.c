@@ -16,16 +16,16 @@ static void add_other_findings(json_object *list, const struct verdict *verdict)
 }
 
 /* What a census found at the end of the culprit's path. */
-static void add_holder(json_object *words, const struct verdict *verdict) {
+static void add_variable(json_object *words, const struct verdict *verdict) {
     ARRAY_EACH (verdict->ledger.rows, row) {
-        if (!verdict->lead.holder || !row_is_blamed(row, &verdict->lead) || !row->holding->named)
+        if (!verdict->lead.variable || !row_is_blamed(row, &verdict->lead) || !row->group->named)
             continue;
-        const struct named *named = row->holding->named;
-        json_object *holder = json_add_object(words, "holder");
-        json_add_text(holder, "container", named->container);
-        json_add_number(holder, "items", named->items);
-        json_add(holder, "through_graphs", json_object_new_boolean(row->holding->role == CUDASPY_SAVED_FOR_BACKWARD));
-        json_add_text(holder, "site", row->holding->site->label);
+        const struct named *named = row->group->named;
+        json_object *variable = json_add_object(words, "holder");
+        json_add_text(variable, "container", named->container);
+        json_add_number(variable, "items", named->items);
+        json_add(variable, "through_graphs", json_object_new_boolean(row->group->role == CUDASPY_SAVED_FOR_BACKWARD));
+        json_add_text(variable, "site", row->group->site->label);
         return;
     }
 }
@@ -79,7 +79,7 @@ void page_add_findings(struct page *page, json_object *data) {
     if (verdict->failure)
         add_failed(page, json_add_object(data, "failed"));
     add_other_findings(json_add_array(data, "also"), verdict);
-    add_holder(data, verdict);
+    add_variable(data, verdict);
     add_processes(json_add_array(data, "processes"), page->model);
     add_text_report(data, page);
 }

@@ -15,7 +15,7 @@ struct known_span {
 };
 
 /* Most spans stay as they are from one moment to the next, so each is stored once. */
-struct album {
+struct span_store {
     struct view *view;
     json_object *moments, *spans;
     struct table known_spans;
@@ -26,8 +26,8 @@ static void add_ledger(struct view *view, json_object *object, const struct ledg
     struct page *page = view->page;
     number_list numbers = {0};
     ARRAY_EACH (ledger->rows, row) {
-        const struct holding *part = row->holding;
-        NUMBERS_ADD(numbers, page_name(page, row->holder), page_name(page, row->detail),
+        const struct group *part = row->group;
+        NUMBERS_ADD(numbers, page_name(page, row->label), page_name(page, row->detail),
                     page_name(page, row_kind_names[row->kind]), page_name(page, part ? role_name(part->role) : NULL),
                     part ? view_site(view, part->site) : -1, row_is_blamed(row, culprit), row->bytes);
     }
@@ -46,16 +46,16 @@ static int by_waste(const void *left, const void *right) {
 static const char *block_note(const struct process *process, const struct census *census, const struct block *block) {
     const struct named *label = block_label(process, block);
     if (label)
-        return *label->holder ? label->holder : label->element;
+        return *label->name ? label->name : label->element;
     const struct named *named = census_find(census, cudaspy_key_address(block->key), block->bytes);
     if (!named)
         return NULL;
-    const char *place = *named->holder ? named->holder : named->layer;
+    const char *place = *named->name ? named->name : named->layer;
     return text_format("%s%s%s %s", place, *place ? ", " : "", named->element, named->shape);
 }
 
-static int64_t span_number(struct album *album, const struct span *span, const struct census *census) {
-    struct view *view = album->view;
+static int64_t span_number(struct span_store *span_store, const struct span *span, const struct census *census) {
+    struct view *view = span_store->view;
     number_list numbers = {0};
     NUMBERS_ADD(numbers, span->is_cache, (int64_t)span->address);
     ARRAY_EACH (span->pieces, piece) {
@@ -68,26 +68,26 @@ static int64_t span_number(struct album *album, const struct span *span, const s
             NUMBERS_ADD(numbers, (int64_t)piece->bytes, -1, 0);
     }
     uint64_t key = hash_bytes(0, numbers.items, numbers.count * sizeof *numbers.items) | 1;
-    struct known_span *known = TABLE_PUT(&album->known_spans, struct known_span, key);
+    struct known_span *known = TABLE_PUT(&span_store->known_spans, struct known_span, key);
     if (!known->number) {
-        page_add_numbers(album->spans, NULL, &numbers);
-        known->number = (int64_t)album->known_spans.count;
+        page_add_numbers(span_store->spans, NULL, &numbers);
+        known->number = (int64_t)span_store->known_spans.count;
     }
     ARRAY_FREE(numbers);
     return known->number - 1;
 }
 
 /* The most wasteful spans, as many as the view has room for. */
-static void add_map(struct album *album, json_object *object, const struct moment *moment,
+static void add_map(struct span_store *span_store, json_object *object, const struct moment *moment,
                     const struct census *census) {
-    span_list spans = moment_layout(album->view->process, moment);
+    span_list spans = moment_layout(span_store->view->process, moment);
     number_list numbers = {0};
     size_t pieces = 0;
     ARRAY_SORT(spans, by_waste);
     ARRAY_EACH (spans, span) {
         if (pieces + span->pieces.count <= PIECES_MOST || pieces == 0) {
             pieces += span->pieces.count;
-            NUMBERS_ADD(numbers, span_number(album, span, census));
+            NUMBERS_ADD(numbers, span_number(span_store, span, census));
         }
         ARRAY_FREE(span->pieces);
     }
@@ -97,13 +97,14 @@ static void add_map(struct album *album, json_object *object, const struct momen
 }
 
 /* `failure` is the moment's, or NULL. */
-static json_object *add_moment(struct album *album, const struct moment *moment, const struct failure *failure) {
-    struct view *view = album->view;
+static json_object *add_moment(struct span_store *span_store, const struct moment *moment,
+                               const struct failure *failure) {
+    struct view *view = span_store->view;
     const struct verdict *verdict = view->page->verdict;
     bool is_judged = failure && failure == verdict->failure;
     struct ledger ledger = is_judged ? verdict->ledger : ledger_make(moment, failure, JSON_LEDGER_SITES);
     const struct footprint *footprint = &moment->footprint;
-    json_object *object = json_add_object(album->moments, NULL);
+    json_object *object = json_add_object(span_store->moments, NULL);
     json_add_number(object, "time_us", moment->time_us);
     json_add_number(object, "total_bytes", moment->total_bytes);
     json_add_number(object, "granted_bytes",
@@ -111,33 +112,33 @@ static json_object *add_moment(struct album *album, const struct moment *moment,
     json_add_number(object, "title", (uint64_t)page_name(view->page, words_ledger_title(moment, &ledger)));
     add_ledger(view, object, &ledger, is_judged ? &verdict->lead : NULL);
     struct tally tally = {0};
-    ARRAY_EACH (moment->lots, lot)
-        tally_add(&tally, view, lot->origin, lot->bytes, lot->blocks);
+    ARRAY_EACH (moment->by_origin, group)
+        tally_add(&tally, view, group->origin, group->bytes, group->blocks);
     tally_finish(&tally, object, "shares");
-    add_map(album, object, moment, failure ? failure->episode.census : NULL);
+    add_map(span_store, object, moment, failure ? failure->episode.census : NULL);
     return object;
 }
 
-static void add_named(struct album *album, const char *id, const char *name, const struct moment *moment,
+static void add_named(struct span_store *span_store, const char *id, const char *name, const struct moment *moment,
                       const struct failure *failure) {
-    json_object *object = add_moment(album, moment, failure);
+    json_object *object = add_moment(span_store, moment, failure);
     json_add_text(object, "id", id);
     json_add_text(object, "name", name);
 }
 
-/* The named ones come first, so that they get their stacks before the view has had its fill. */
+/* The named moments come first, so that they get their stacks before the view reaches its limit. */
 void view_add_moments(struct view *view, json_object *object) {
     const struct process *process = view->process, *judged = view->page->model->judged;
     const struct device *device = view->device;
-    struct album album = {view, json_add_array(object, "moments"), json_add_array(object, "spans")};
+    struct span_store span_store = {view, json_add_array(object, "moments"), json_add_array(object, "spans")};
     if (process->judged && process->judged->moment.device == device)
-        add_named(&album, "failure", "the failure", &process->judged->moment, process->judged);
+        add_named(&span_store, "failure", "the failure", &process->judged->moment, process->judged);
     if (judged && device->at_other_failure.total_bytes)
-        add_named(&album, "other-failure", text_format("the failure of pid %" PRIu64, judged->pid),
+        add_named(&span_store, "other-failure", text_format("the failure of pid %" PRIu64, judged->pid),
                   &device->at_other_failure, NULL);
-    add_named(&album, "peak", device->has_tensors ? "the tensors' peak" : "the peak", &device->peak, NULL);
-    add_named(&album, "end", process->ended == ENDED_RUNNING ? "the latest" : "the end", &device->end, NULL);
-    ARRAY_EACH (device->history.stills, still)
-        json_add_number(add_moment(&album, &still->moment, NULL), "from_us", still->from_us);
-    TABLE_CLEAR(&album.known_spans, struct known_span);
+    add_named(&span_store, "peak", device->has_tensors ? "the tensors' peak" : "the peak", &device->peak, NULL);
+    add_named(&span_store, "end", process->ended == ENDED_RUNNING ? "the latest" : "the end", &device->end, NULL);
+    ARRAY_EACH (device->history.moments, sampled)
+        json_add_number(add_moment(&span_store, &sampled->moment, NULL), "from_us", sampled->from_us);
+    TABLE_CLEAR(&span_store.known_spans, struct known_span);
 }

@@ -49,7 +49,7 @@ int64_t page_stack(struct page *page, const struct process *process, unsigned st
 int64_t view_trace(struct view *view, const struct site *site, unsigned stack) {
     int64_t place = view_site(view, site);
     uint64_t site_key = (uint64_t)(place + 1) << 32;
-    bool is_full = view->trace_numbers.count >= TRACES_MOST / view->sharers + TRACES_LEAST;
+    bool is_full = view->trace_numbers.count >= TRACES_MOST / view->limit_divisor + TRACES_LEAST;
     if (is_full && !TABLE_FIND(&view->trace_numbers, struct numbered, site_key | stack))
         stack = 0;
     struct numbered *entry = TABLE_PUT(&view->trace_numbers, struct numbered, site_key | stack);

@@ -21,7 +21,7 @@ struct view {
     struct page *page;
     const struct process *process;
     const struct device *device;
-    size_t sharers;         /* how many views share the limits that keep the file small */
+    size_t limit_divisor;   /* how many views share the limits that keep the file small */
     unsigned *site_numbers; /* by the process's site; see view_site */
     number_list traces;
     struct table trace_numbers;
@@ -44,7 +44,7 @@ static inline int64_t view_site(const struct view *view, const struct site *site
     return (int64_t)view->site_numbers[site - view->process->sites.items] - 1;
 }
 
-/* For a site that has a place. Once the view has its fill of stacks, a site's further ones share a trace. */
+/* For a site that has a place. Once the view has reached its limit of stacks, a site's further ones share a trace. */
 int64_t view_trace(struct view *view, const struct site *site, unsigned stack);
 
 /* For a table that gave out such numbers. */
@@ -61,7 +61,7 @@ void tally_finish(struct tally *tally, json_object *parent, const char *key);
 
 void page_add_findings(struct page *page, json_object *data);
 void page_add_view(struct page *page, json_object *object, const struct process *process, const struct device *device,
-                   size_t sharers);
+                   size_t limit_divisor);
 void view_add_moments(struct view *view, json_object *object);
 
 #endif

@@ -8,7 +8,7 @@
 enum { SITES_MOST = 3000, FAILURES_MOST = 400, MARKS_MOST = 2000, LISTED_LEAST = 10 };
 
 static size_t share_of(const struct view *view, size_t most) {
-    return most / view->sharers + LISTED_LEAST;
+    return most / view->limit_divisor + LISTED_LEAST;
 }
 
 static int by_peak(const void *left, const void *right) {
@@ -116,10 +116,10 @@ static void add_marks(const struct view *view, json_object *object) {
     json_add_number(object, "mark_count", mark_count);
 }
 
-/* One pass is no loop, unless the verdict calls it the first step. */
+/* A single iteration is not drawn, unless the verdict calls it the first step. */
 static bool has_iterations(const struct view *view) {
     const struct verdict *verdict = view->page->verdict;
-    if (view->process->laps.count > 1)
+    if (view->process->loop.count > 1)
         return true;
     return verdict->failure && verdict->process == view->process &&
            verdict_iteration_text(view->process, verdict->failure, &verdict->need);
@@ -129,15 +129,15 @@ static const char *iteration_noun(const struct view *view) {
     const struct verdict *verdict = view->page->verdict;
     if (verdict->failure && verdict->process == view->process)
         return verdict_iteration_noun(view->process, verdict->failure, &verdict->need);
-    return view->process->laps.trains ? "step" : "iteration";
+    return view->process->loop.trains ? "step" : "iteration";
 }
 
 static void add_loop(const struct view *view, json_object *object) {
-    const struct loop *loop = &view->process->laps;
+    const struct loop *loop = &view->process->loop;
     number_list numbers = {0};
     if (has_iterations(view))
-        ARRAY_EACH (loop->laps, lap)
-            NUMBERS_ADD(numbers, (int64_t)lap->start_us, (int64_t)lap->number);
+        ARRAY_EACH (loop->starts, start)
+            NUMBERS_ADD(numbers, (int64_t)start->start_us, (int64_t)start->number);
     page_add_numbers(object, "starts", &numbers);
     json_add_text(object, "noun", iteration_noun(view));
     json_add_number(object, "last", loop->count + (uint64_t)loop->shift);
@@ -181,8 +181,8 @@ static void add_facts(const struct view *view, json_object *object) {
 }
 
 void page_add_view(struct page *page, json_object *object, const struct process *process, const struct device *device,
-                   size_t sharers) {
-    struct view view = {page, process, device, sharers, memory_new(process->sites.count * sizeof(unsigned))};
+                   size_t limit_divisor) {
+    struct view view = {page, process, device, limit_divisor, memory_new(process->sites.count * sizeof(unsigned))};
     add_facts(&view, object);
     add_sites(&view, object);
     add_curve(&view, object);

@@ -1,4 +1,4 @@
-// A whole stack. The program's own frames tell the story, so runs of libraries' frames start folded.
+// A whole stack. The program's own frames matter most, so runs of libraries' frames start folded.
 
 import { framesOf } from '#page/data';
 import { element } from '#page/dom';

@@ -1,4 +1,4 @@
-#include "launch/witness.h"
+#include "launch/listener.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -16,7 +16,8 @@ enum request { CATCH_UP, WAKE_WITH_PROGRAM };
 enum { CAUGHT_UP = 0 };
 enum { ANSWER_WAIT_MS = 1000, STOP_POLL_NS = 50000000 };
 
-/* `pkill cudaspy` must reach `run` but not the witness, and `pkill -f train.py` both, as it reaches the program. */
+/* `pkill cudaspy` must reach `run` but not the listener. `pkill -f train.py` must reach both, as it reaches the
+ * program. */
 static void take_name(char *const *command) {
     static const char name[] = "(witness)";
     prctl(PR_SET_NAME, name);
@@ -51,8 +52,8 @@ static void serve(pid_t parent, pid_t program, int notices) {
     }
 }
 
-void witness_start(struct witness *witness, pid_t program, char *const *command, pid_t group) {
-    *witness = (struct witness){.notices = -1};
+void listener_start(struct listener *listener, pid_t program, char *const *command, pid_t group) {
+    *listener = (struct listener){.notices = -1};
     int ends[2];
     if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0)
         return;
@@ -70,68 +71,68 @@ void witness_start(struct witness *witness, pid_t program, char *const *command,
         return;
     }
     setpgid(pid, group);
-    witness->pid = pid;
-    witness->notices = ends[0];
+    listener->pid = pid;
+    listener->notices = ends[0];
 }
 
-void witness_end(struct witness *witness) {
-    if (!witness->pid)
+void listener_end(struct listener *listener) {
+    if (!listener->pid)
         return;
-    kill(witness->pid, SIGKILL);
-    waitpid(witness->pid, NULL, 0);
-    close(witness->notices);
-    *witness = (struct witness){.notices = -1};
+    kill(listener->pid, SIGKILL);
+    waitpid(listener->pid, NULL, 0);
+    close(listener->notices);
+    *listener = (struct listener){.notices = -1};
 }
 
-static void forget_if_stale(struct witness *witness, int signal_number) {
-    if (clock_us(CLOCK_MONOTONIC) > witness->seen[signal_number].latest_us + WITNESS_MEMORY_US)
-        witness->seen[signal_number].count = 0;
+static void forget_if_stale(struct listener *listener, int signal_number) {
+    if (clock_us(CLOCK_MONOTONIC) > listener->seen[signal_number].latest_us + LISTENER_MEMORY_US)
+        listener->seen[signal_number].count = 0;
 }
 
 /* Returns whether no answer is left to wait for. */
-static bool read_notices(struct witness *witness) {
+static bool read_notices(struct listener *listener) {
     bool answered = false;
     unsigned char notice;
     ssize_t got = 0;
-    while (witness->pid && (got = read(witness->notices, &notice, 1)) == 1) {
+    while (listener->pid && (got = read(listener->notices, &notice, 1)) == 1) {
         answered |= notice == CAUGHT_UP;
-        forget_if_stale(witness, notice);
-        witness->seen[notice].count++;
-        witness->seen[notice].latest_us = clock_us(CLOCK_MONOTONIC);
+        forget_if_stale(listener, notice);
+        listener->seen[notice].count++;
+        listener->seen[notice].latest_us = clock_us(CLOCK_MONOTONIC);
     }
     if (got == 0)
-        witness_end(witness);
-    return answered || !witness->pid;
+        listener_end(listener);
+    return answered || !listener->pid;
 }
 
-void witness_listen(struct witness *witness) {
-    read_notices(witness);
+void listener_read(struct listener *listener) {
+    read_notices(listener);
 }
 
-static bool ask(const struct witness *witness, enum request request) {
-    if (!witness->pid)
+static bool ask(const struct listener *listener, enum request request) {
+    if (!listener->pid)
         return false;
     /* Whoever stopped the whole job may have continued only `run`. */
     struct proc_status status;
-    if (proc_status(witness->pid, &status) && status.state == 'T')
-        kill(witness->pid, SIGCONT);
-    return sigqueue(witness->pid, REQUEST_SIGNAL, (union sigval){.sival_int = (int)request}) == 0;
+    if (proc_status(listener->pid, &status) && status.state == 'T')
+        kill(listener->pid, SIGCONT);
+    return sigqueue(listener->pid, REQUEST_SIGNAL, (union sigval){.sival_int = (int)request}) == 0;
 }
 
-void witness_catch_up(struct witness *witness) {
-    bool waiting = ask(witness, CATCH_UP);
-    while (waiting && poll(&(struct pollfd){witness->notices, POLLIN}, 1, ANSWER_WAIT_MS) > 0)
-        waiting = !read_notices(witness);
+void listener_catch_up(struct listener *listener) {
+    bool waiting = ask(listener, CATCH_UP);
+    while (waiting && poll(&(struct pollfd){listener->notices, POLLIN}, 1, ANSWER_WAIT_MS) > 0)
+        waiting = !read_notices(listener);
 }
 
-bool witness_claim(struct witness *witness, int signal_number) {
-    forget_if_stale(witness, signal_number);
-    if (witness->seen[signal_number].count == 0)
+bool listener_claim(struct listener *listener, int signal_number) {
+    forget_if_stale(listener, signal_number);
+    if (listener->seen[signal_number].count == 0)
         return false;
-    witness->seen[signal_number].count--;
+    listener->seen[signal_number].count--;
     return true;
 }
 
-void witness_wake_us_with_program(const struct witness *witness) {
-    ask(witness, WAKE_WITH_PROGRAM);
+void listener_wake_us_with_program(const struct listener *listener) {
+    ask(listener, WAKE_WITH_PROGRAM);
 }

@@ -1,4 +1,4 @@
-#include "launch/keeper.h"
+#include "launch/supervisor.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -55,7 +55,7 @@ static bool reap(pid_t *program, int *status) {
     return ended == 0;
 }
 
-static int keep(const struct launch *launch) {
+static int supervise(const struct launch *launch) {
     pid_t program = launch_start(launch);
     int status = W_EXITCODE(EXIT_NOT_EXECUTABLE, 0);
     sigset_t child_ends = set_of(SIGCHLD), awaited = child_ends;
@@ -74,27 +74,27 @@ static int keep(const struct launch *launch) {
     return launch_end_as(status);
 }
 
-bool keeper_start(struct keeper *keeper, const struct launch *launch, int output) {
+bool supervisor_start(struct supervisor *supervisor, const struct launch *launch, int output) {
     launch_take_over_signals();
     pid_t parent = getpid();
-    *keeper = (struct keeper){fork()};
-    if (keeper->pid < 0)
+    *supervisor = (struct supervisor){fork()};
+    if (supervisor->pid < 0)
         return !complain("cannot run %s: %s", launch->command[0], strerror(errno));
-    if (keeper->pid > 0)
+    if (supervisor->pid > 0)
         return true;
     setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     /* `pkill -9 cudaspy` must leave it to do its job. */
-    prctl(PR_SET_NAME, "(keeper)");
+    prctl(PR_SET_NAME, "(supervisor)");
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
     close(STDIN_FILENO);
     open("/dev/null", O_RDONLY);
-    _exit(getppid() == parent ? keep(launch) : 1);
+    _exit(getppid() == parent ? supervise(launch) : 1);
 }
 
-int keeper_wait(struct keeper *keeper, uint64_t duration_us) {
+int supervisor_wait(struct supervisor *supervisor, uint64_t duration_us) {
     static const int requests[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
     sigset_t awaited = set_of(SIGCHLD);
     for (size_t index = 0; index < COUNT_OF(requests); index++) {
@@ -105,9 +105,9 @@ int keeper_wait(struct keeper *keeper, uint64_t duration_us) {
     }
     uint64_t deadline_us = clock_us(CLOCK_MONOTONIC) + duration_us;
     for (;;) {
-        if (keeper->pid && waitpid(keeper->pid, &keeper->status, WNOHANG) > 0)
-            keeper->pid = 0;
-        uint64_t left_us = keeper->pid ? excess(deadline_us, clock_us(CLOCK_MONOTONIC)) : 0;
+        if (supervisor->pid && waitpid(supervisor->pid, &supervisor->status, WNOHANG) > 0)
+            supervisor->pid = 0;
+        uint64_t left_us = supervisor->pid ? excess(deadline_us, clock_us(CLOCK_MONOTONIC)) : 0;
         int number = await_signal(&awaited, left_us);
         if (number > 0 && number != SIGCHLD)
             return number;
@@ -116,10 +116,10 @@ int keeper_wait(struct keeper *keeper, uint64_t duration_us) {
     }
 }
 
-void keeper_stop(struct keeper *keeper) {
-    if (!keeper->pid)
+void supervisor_stop(struct supervisor *supervisor) {
+    if (!supervisor->pid)
         return;
-    kill(keeper->pid, SIGTERM);
-    waitpid(keeper->pid, &keeper->status, 0);
-    keeper->pid = 0;
+    kill(supervisor->pid, SIGTERM);
+    waitpid(supervisor->pid, &supervisor->status, 0);
+    supervisor->pid = 0;
 }

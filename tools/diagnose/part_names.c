@@ -1,34 +1,34 @@
-#include "diagnose/labels.h"
+#include "diagnose/part_names.h"
 
 #include <ctype.h>
 
 #include "model/parts.h"
 #include "model/sites.h"
 
-static const char *holder_of(const struct holding *part) {
-    return part->named ? part->named->holder : "";
+static const char *name_of(const struct group *part) {
+    return part->named ? part->named->name : "";
 }
 
 /* Whether the variable that keeps it says more than its role does. */
-static bool goes_by_holder(const struct holding *part) {
+static bool goes_by_name(const struct group *part) {
     bool is_passing = part->role == CUDASPY_SAVED_FOR_BACKWARD || part->role == CUDASPY_TEMPORARY;
-    return *holder_of(part) && (part->role == CUDASPY_HELD || (is_passing && part->series.shape == SHAPE_GROWING));
+    return *name_of(part) && (part->role == CUDASPY_HELD || (is_passing && part->series.shape == SHAPE_GROWING));
 }
 
-static const char *purpose_label(const struct holding *part, const char *role_label) {
+static const char *purpose_label(const struct group *part, const char *role_label) {
     if (part->topic)
         return part->topic;
     return part->named ? text_format("%s (%s)", role_label, part->named->element) : role_label;
 }
 
-static const char *purpose_detail(const struct holding *part) {
+static const char *purpose_detail(const struct group *part) {
     const char *item_noun = part->site->purpose->item_noun;
     if (item_noun && part->named && part->blocks == 1)
         return text_count(part->named->items, item_noun);
     return text_count(part->blocks, site_noun(part->site));
 }
 
-const char *part_label(const struct holding *part) {
+const char *part_label(const struct group *part) {
     static const char *const roles[CUDASPY_ROLE_COUNT] = {[CUDASPY_WEIGHTS] = "weights",
                                                           [CUDASPY_GRADIENTS] = "gradients",
                                                           [CUDASPY_OPTIMIZER_STATE] = "optimizer state",
@@ -41,14 +41,13 @@ const char *part_label(const struct holding *part) {
         return purpose_label(part, label);
     if (part->topic == topic_checkpoint || (part->topic == topic_loss && part->role == CUDASPY_TEMPORARY))
         return part->topic;
-    if (goes_by_holder(part))
-        return part->role == CUDASPY_SAVED_FOR_BACKWARD ? text_format("graphs of %s", holder_of(part))
-                                                        : holder_of(part);
+    if (goes_by_name(part))
+        return part->role == CUDASPY_SAVED_FOR_BACKWARD ? text_format("graphs of %s", name_of(part)) : name_of(part);
     if (part->role == CUDASPY_WEIGHTS && part->named)
         return text_format("weights (%s%s)", part->named->element,
                            part->named->flags & CUDASPY_NAMED_FROZEN ? ", frozen" : "");
-    if (part->role == CUDASPY_GARBAGE && *holder_of(part))
-        return text_format("garbage: %s", holder_of(part));
+    if (part->role == CUDASPY_GARBAGE && *name_of(part))
+        return text_format("garbage: %s", name_of(part));
     return part->topic ? text_format("%s: %s", label, part->topic) : label;
 }
 
@@ -69,15 +68,15 @@ static const char *layers_text(const struct moment *moment) {
     return says_something ? text_format("%s-%s", first, last) : NULL;
 }
 
-const char *part_detail(const struct moment *moment, const struct holding *part) {
-    const char *holder = holder_of(part);
+const char *part_detail(const struct moment *moment, const struct group *part) {
+    const char *name = name_of(part);
     if (part->site->purpose)
         return purpose_detail(part);
-    if (!part->role || (part->role == CUDASPY_HELD && !*holder))
+    if (!part->role || (part->role == CUDASPY_HELD && !*name))
         return text_count(part->blocks, site_noun(part->site));
-    if (part->role == CUDASPY_WEIGHTS && *holder)
-        return text_format("%.*s", (int)strcspn(holder, ".["), holder);
-    bool is_layers = part->role == CUDASPY_SAVED_FOR_BACKWARD && !part->topic && !goes_by_holder(part);
+    if (part->role == CUDASPY_WEIGHTS && *name)
+        return text_format("%.*s", (int)strcspn(name, ".["), name);
+    bool is_layers = part->role == CUDASPY_SAVED_FOR_BACKWARD && !part->topic && !goes_by_name(part);
     if (is_layers && layers_text(moment))
         return layers_text(moment);
     if (part->role == CUDASPY_TEMPORARY && part->named && part->named->bytes > part->bytes / 2)
