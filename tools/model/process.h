@@ -38,8 +38,8 @@ struct origin {
     const char *call;        /* as the program made it */
     const char *driver_call; /* NULL if it never reached the driver */
     uint64_t first_bytes;
-    uint8_t allocator; /* as the log has it */
     uint64_t context;  /* see RELEASED in format.h */
+    uint8_t allocator; /* as the log has it */
     bool has_size;     /* it has asked for memory */
     /* See places.h. */
     uint8_t activity;

@@ -43,14 +43,13 @@ static const struct {
 enum { GGML_TRAITS = PURPOSE_HAS_FEW_BUFFERS | PURPOSE_SIZED_BY_MODEL | PURPOSE_SET_BY_FLAGS };
 
 static const struct purpose purposes[] = {
-    {"llama_model::load_tensors llama_model_base::load_tensors llm_load_tensors", CUDASPY_WEIGHTS,
-     "llama.cpp's weights", .item_noun = "layer", .traits = GGML_TRAITS},
-    {"clip_model_loader::load_tensors", CUDASPY_WEIGHTS, "llama.cpp's projector", .item_noun = "layer",
-     .traits = GGML_TRAITS},
-    {"llama_kv_cache llama_memory_recurrent", CUDASPY_KV_CACHE, "llama.cpp's KV cache", .item_noun = "token",
-     .traits = GGML_TRAITS},
-    {"ggml_gallocr_", CUDASPY_TEMPORARY, "ggml's compute buffers", .topic = topic_compute, .traits = GGML_TRAITS},
-    {"ggml_cuda_pool", CUDASPY_TEMPORARY, "ggml's scratch pool", .topic = "scratch pool", .traits = GGML_TRAITS},
+    {"llama_model::load_tensors llama_model_base::load_tensors llm_load_tensors", CUDASPY_WEIGHTS, GGML_TRAITS,
+     "llama.cpp's weights", .item_noun = "layer"},
+    {"clip_model_loader::load_tensors", CUDASPY_WEIGHTS, GGML_TRAITS, "llama.cpp's projector", .item_noun = "layer"},
+    {"llama_kv_cache llama_memory_recurrent", CUDASPY_KV_CACHE, GGML_TRAITS, "llama.cpp's KV cache",
+     .item_noun = "token"},
+    {"ggml_gallocr_", CUDASPY_TEMPORARY, GGML_TRAITS, "ggml's compute buffers", .topic = topic_compute},
+    {"ggml_cuda_pool", CUDASPY_TEMPORARY, GGML_TRAITS, "ggml's scratch pool", .topic = "scratch pool"},
 };
 
 static bool is_one_of(const char *function, const char *functions) {

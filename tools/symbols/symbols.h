@@ -63,10 +63,10 @@ enum purpose_trait {
 struct purpose {
     const char *function_prefixes;
     enum cudaspy_role role;
+    unsigned traits;
     const char *site_label;
     const char *topic;     /* NULL if the role is enough */
     const char *item_noun; /* what a buffer's label counts, or NULL */
-    unsigned traits;
 };
 
 struct module;
