@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 
+#include "common/proc.h"
 #include "log/quick.h"
 #include "model/slots.h"
 
@@ -168,10 +169,20 @@ static bool fill(struct batch *batch) {
     return batch->count > 0;
 }
 
+/* Waking a thread slows the other one, which is the busier, so a short wait is spent awake. */
+static void await(sem_t *batches_ready) {
+    enum { AWAKE_US = 40 };
+    uint64_t until_us = clock_us(CLOCK_MONOTONIC) + AWAKE_US;
+    while (clock_us(CLOCK_MONOTONIC) < until_us)
+        if (sem_trywait(batches_ready) == 0)
+            return;
+    TEMP_FAILURE_RETRY(sem_wait(batches_ready));
+}
+
 static void *decode_ahead(void *unused) {
     sched_setaffinity(0, sizeof queue.processors, &queue.processors);
     for (size_t index = 0, more = true; more; index++) {
-        TEMP_FAILURE_RETRY(sem_wait(&queue.empty));
+        await(&queue.empty);
         more = fill(&batches[index % BATCHES]);
         sem_post(&queue.full);
     }
@@ -217,7 +228,7 @@ const struct batch *changes_next(void) {
     struct batch *batch = batches;
     if (queue.threaded) {
         sem_post(&queue.empty);
-        TEMP_FAILURE_RETRY(sem_wait(&queue.full));
+        await(&queue.full);
         batch = &batches[queue.taken++ % BATCHES];
     } else {
         fill(batch);
