@@ -114,6 +114,11 @@ TEST_EACH(each_program_gets_its_verdict, EITHER, scenarios) {
     check_on_cards(&scenarios[_i], "4G 11264M 80G");
 }
 
+TEST_EACH(a_second_page_that_the_driver_keeps_changes_no_verdict, SIMULATED, scenarios) {
+    setenv("CUDASPY_SIM_SECOND_PAGE", "1", 1);
+    check_on_cards(&scenarios[_i], "4G 4098M");
+}
+
 TEST_EACH(limits_outside_the_card_are_told_from_the_card, EITHER, limited_scenarios) {
     skip_under_sanitizers();
     if (strstr(limited_scenarios[_i].command, "address_limit"))

@@ -13,6 +13,7 @@ static struct tenant *tenant;
 static unsigned card_of[CARDS_MAX];
 static int device_count;
 static uint64_t largest_bytes;
+static bool keeps_second_page;
 
 /* For the simulated NVML in the same process. */
 SIM_EXPORT struct cards *sim_cards(void);
@@ -39,6 +40,7 @@ static CUresult initialise(void) {
         fprintf(stderr, "simulated driver: CUDASPY_SIM_LARGEST=\"%s\": expected a size\n", largest);
         return CUDA_ERROR_INVALID_VALUE;
     }
+    keeps_second_page = getenv("CUDASPY_SIM_SECOND_PAGE") != NULL;
     if (!cards && !(cards = cards_open()))
         return CUDA_ERROR_NO_DEVICE;
     choose_visible();
@@ -62,9 +64,10 @@ bool device_allows_block(uint64_t bytes) {
     return bytes < ABSURD_BYTES && (!largest_bytes || bytes <= largest_bytes);
 }
 
-/* The last page, and any part of one, is never given out. */
+/* The last page, and any part of one, is never given out. A real driver sometimes keeps a second. */
 static bool has_room(unsigned card, uint64_t bytes) {
-    return excess(cards->total_bytes[card], cards->used_bytes[card]) >= bytes + GPU_PAGE_BYTES;
+    uint64_t kept_bytes = keeps_second_page ? 2 * GPU_PAGE_BYTES : GPU_PAGE_BYTES;
+    return excess(cards->total_bytes[card], cards->used_bytes[card]) >= bytes + kept_bytes;
 }
 
 bool device_take(int device, uint64_t bytes) {

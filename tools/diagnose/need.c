@@ -39,6 +39,9 @@ static uint64_t short_bytes(const struct process *process, const struct failure 
         free_bytes = excess(free_bytes, failure->overlap.just_freed_bytes);
     if (failure->cause == CUDASPY_BY_RESERVE)
         free_bytes = excess(free_bytes, need_reserve_bytes(process, moment->total_bytes));
+    /* The driver sometimes keeps back a second page. It did, if it refused what is usually the largest block. */
+    if (failure->cause != CUDASPY_BY_FAIL && wanted_bytes && largest_block_bytes(free_bytes) == wanted_bytes)
+        return GPU_PAGE_BYTES;
     return excess(wanted_bytes, largest_block_bytes(free_bytes));
 }
 
