@@ -122,7 +122,7 @@ TEST_EACH(a_limit_acts_as_a_smaller_card, EITHER, block_sizes) {
     json_object *failure = at(report(""), "/failures/0");
     ck_assert_uint_eq(NUMBER(failure, "/total_bytes"), 2 * GIB);
     ck_assert(json_object_get_boolean(at(failure, "/injected")));
-    assert_contains(must("$CUDASPY report"), "(injected)");
+    assert_contains(must("$CUDASPY report | tr -s ' \\n' ' '"), "(by the limit)");
 }
 
 TEST(a_limit_reproduces_a_verdict_and_shrink_respects_it, EITHER) {
@@ -131,6 +131,16 @@ TEST(a_limit_reproduces_a_verdict_and_shrink_respects_it, EITHER) {
     must("CUDASPY_LIMIT=3G $RECORD $PROGRAMS/shortages idle_pool");
     must("CUDASPY_LIMIT=2G " SHRINK " reserve_all");
     ck_assert_uint_lt(NUMBER(assert_verdict("rescued", NULL), "/failures/0/rescue/device_bytes"), 1536 * MIB);
+}
+
+static const char *const host_modes[] = {"shrink", "swap"};
+
+TEST_EACH(a_leak_that_fills_the_hosts_share_too_is_still_a_leak, SIMULATED, host_modes) {
+    shell("CUDASPY_LIMIT=2G CUDASPY_HOST_MAX=1G CUDASPY_FALLBACK=%s $RECORD $PROGRAMS/shortages leak", host_modes[_i]);
+    json_object *value = assert_verdict("leak", "make_plan"), *ledger = at(last_failure(value), "/ledger");
+    ck_assert_int_lt(ledger_bytes(ledger, "on-host"), -(int64_t)(512 * MIB));
+    ck_assert_int_gt(ledger_bytes(ledger, "site"), (int64_t)(2 * GIB));
+    ck_assert_uint_gt(NUMBER(value, "/verdict/remedies/0/saves_bytes"), GIB);
 }
 
 TEST(the_nth_allocation_fails_on_request, EITHER) {

@@ -133,7 +133,7 @@ static const struct {
     {SIZES " constant {}", "no-effect", "--whole"},
     {SIZES " has_own_limit {} 2", "program-failed", "exited with 9"},
     {"sh -c 'kill -SEGV $$' {}", "program-failed", "signal 11"},
-    {"echo {}", "program-failed", "used no GPU"},
+    {"echo {}", "program-failed", "could not be measured. With 4 it used no GPU"},
     {"./absent {}", "program-failed", "exited with 127"},
 };
 

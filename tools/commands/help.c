@@ -7,7 +7,7 @@ enum { HELP_INDENT = 24 };
 void help_overview(FILE *out) {
     fputs("cudaspy: " HELP_PURPOSE ".\n\n"
           "  cudaspy run -- ./app                 record a program, then explain\n"
-          "  LD_PRELOAD=libcudaspy.so ./app       record only; later: cudaspy report\n\nCommands:\n",
+          "  LD_PRELOAD=$(cudaspy library) ./app  record only; later: cudaspy report\n\nCommands:\n",
           out);
     EACH_LISTED_COMMAND (command)
         fprintf(out, "  %-8s %s\n", command->name, command->summary);

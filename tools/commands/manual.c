@@ -36,7 +36,7 @@ static FILE *start_page(const char *directory, const char *name, const char *pur
 
 static void put_overview(FILE *out) {
     put(out, ".SH SYNOPSIS\n.B", "cudaspy COMMAND [OPTIONS] [OPERAND...]");
-    put(out, ".br\n.B", "LD_PRELOAD=libcudaspy.so PROGRAM [ARGUMENT...]");
+    put(out, ".br\n.B", "LD_PRELOAD=$(cudaspy library) PROGRAM [ARGUMENT...]");
     put(out, ".SH DESCRIPTION",
         "libcudaspy.so records an unmodified CUDA program's allocations and failures, in a log for each process. "
         "cudaspy turns the logs into the cause, the line that holds the memory, and the fix.");

@@ -76,7 +76,8 @@ static void find_causes(const struct shortage *shortage, struct verdict *verdict
             neighbours_explained |= explains_neighbours(&finding, shortage);
             insert_by_size(verdict, finding);
         } else if (finding.avoidable_bytes >= shortage->moment->total_bytes / 50) {
-            text_add(&verdict->notes, "too small to be the cause, but avoidable: %s", finding.summary);
+            text_add(&verdict->notes, "too small to be the cause, but avoidable: %s",
+                     finding.facts ? finding.facts : finding.summary);
         }
     }
 }

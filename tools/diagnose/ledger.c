@@ -43,7 +43,7 @@ const char *ledger_cache_name(enum cudaspy_allocator_id id) {
 static void add_idle_cache(struct ledger *ledger, enum cudaspy_allocator_id id, struct cache cache,
                            const struct failure *own_refusal) {
     const char *name = ledger_cache_name(id);
-    const char *gaps = text_format("%s: gaps by %ss", name, allocators[id].block_noun);
+    const char *gaps = text_format("%s: scattered gaps", name);
     if (!allocator_is(id, ALLOCATOR_RELEASES_IDLE)) {
         add(ledger, ROW_IDLE_CACHE, cache.idle_bytes, text_format("%s: idle", name), "in one piece");
         add(ledger, ROW_PINNED_CACHE, cache.gap_bytes, gaps, "in smaller pieces");
@@ -61,6 +61,18 @@ static void add_idle_cache(struct ledger *ledger, enum cudaspy_allocator_id id, 
     add(ledger, ROW_PINNED_CACHE, cache.gap_bytes, gaps, "cannot be released");
 }
 
+/* Returns by how much the tensors and the idle space exceed what the caches have on the card. */
+static uint64_t add_caches(struct ledger *ledger, const struct moment *moment, const struct failure *failure) {
+    uint64_t beyond_bytes = moment->tensor_bytes - moment->cache_bytes;
+    EACH_ALLOCATOR (id) {
+        struct cache cache = moment->caches[id];
+        if (cache.idle_bytes || cache.gap_bytes)
+            add_idle_cache(ledger, id, cache, failure && failure->refused_by == id ? failure : NULL);
+        beyond_bytes += cache.idle_bytes + cache.gap_bytes;
+    }
+    return beyond_bytes;
+}
+
 static enum row_kind kind_of(const struct site *site) {
     if (site->memory == TENSOR_MEMORY)
         return ROW_TENSORS;
@@ -70,9 +82,13 @@ static enum row_kind kind_of(const struct site *site) {
 static void add_parts(struct ledger *ledger, const struct moment *moment, const struct failure *failure,
                       size_t site_rows) {
     bool splits_cache = moment->has_groups && moment->device->has_tensors;
-    uint64_t left_bytes[] = {[DEVICE_MEMORY] =
-                                 excess(moment->footprint.block_bytes, splits_cache ? moment->cache_bytes : 0),
-                             [TENSOR_MEMORY] = splits_cache ? moment->tensor_bytes : 0};
+    /* Rows count whole blocks. A last, negative row takes off what is not on the card. */
+    uint64_t beyond_bytes = 0;
+    ARRAY_EACH (moment->parts, part)
+        beyond_bytes += part->site->is_managed ? 0 : part->absent_bytes;
+    uint64_t uncached_bytes = excess(moment->footprint.block_bytes, splits_cache ? moment->cache_bytes : 0);
+    uint64_t left_bytes[] = {
+        [DEVICE_MEMORY] = uncached_bytes + beyond_bytes, [TENSOR_MEMORY] = splits_cache ? moment->tensor_bytes : 0};
     const struct census *census = failure ? failure->episode.census : NULL;
     ARRAY_EACH (moment->parts, part) {
         if (part->site->is_managed || ledger->rows.count >= site_rows)
@@ -83,15 +99,8 @@ static void add_parts(struct ledger *ledger, const struct moment *moment, const 
     }
     add(ledger, ROW_SITE, left_bytes[DEVICE_MEMORY], moment->has_groups ? "other sites" : "the program's blocks", NULL);
     add(ledger, ROW_TENSORS, left_bytes[TENSOR_MEMORY], "other tensors", NULL);
-    if (!splits_cache)
-        return;
-    uint64_t beyond_bytes = moment->tensor_bytes - moment->cache_bytes;
-    EACH_ALLOCATOR (id) {
-        struct cache cache = moment->caches[id];
-        if (cache.idle_bytes || cache.gap_bytes)
-            add_idle_cache(ledger, id, cache, failure && failure->refused_by == id ? failure : NULL);
-        beyond_bytes += cache.idle_bytes + cache.gap_bytes;
-    }
+    if (splits_cache)
+        beyond_bytes += add_caches(ledger, moment, failure);
     if (beyond_bytes < ABSURD_BYTES)
         add(ledger, ROW_ON_HOST, -beyond_bytes, "of those, not on this GPU",
             moment->footprint.absent_bytes ? "moved by a fallback" : NULL);
@@ -112,7 +121,7 @@ static void add_waste(struct ledger *ledger, const struct moment *moment, uint64
     *left_bytes -= room_bytes;
     add(ledger, ROW_IDLE_POOL, take(&room_bytes, footprint->idle_pool_bytes), "idle in memory pools", NULL);
     add(ledger, ROW_ROUNDING, take(&room_bytes, footprint->rounding_bytes), "rounding up to 2 MiB pages", NULL);
-    add(ledger, ROW_TRAPPED, take(&room_bytes, footprint->trapped_bytes), "freed, but trapped in pinned pages", NULL);
+    add(ledger, ROW_TRAPPED, take(&room_bytes, footprint->trapped_bytes), "freed, but in pages still in use", NULL);
 }
 
 static uint64_t distance(uint64_t a, uint64_t b) {

@@ -38,6 +38,7 @@ const struct moment *shortage_neighbour(const struct shortage *shortage, uint64_
 }
 
 void finding_doubt(struct finding *finding, const char *format, ...) {
+    finding->facts = finding->facts ? finding->facts : finding->summary;
     va_list arguments;
     va_start(arguments, format);
     finding->summary = text_format("%s %s", finding->summary, text_vformat(format, arguments));

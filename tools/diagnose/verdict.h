@@ -17,6 +17,7 @@ struct finding {
     const struct site *site;
     uint64_t part;        /* as in struct group, or 0 */
     const char *variable; /* the variable that keeps it, or NULL */
+    const char *facts;    /* the summary before doubts were added to it; NULL if none were */
 };
 
 struct verdict {

@@ -86,7 +86,8 @@ static void count_block(struct grouping *grouping, const struct block *block) {
         group->stack = origin->stack;
         tally->oldest_serial = UINT64_MAX;
     }
-    group->bytes += block->bytes - block->absent_bytes;
+    group->bytes += block->bytes;
+    group->absent_bytes += block->absent_bytes;
     if (block->serial < tally->oldest_serial) {
         tally->oldest_serial = block->serial;
         group->oldest_bytes = block->bytes;

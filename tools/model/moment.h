@@ -11,6 +11,7 @@ struct group {
     const struct site *site;
     unsigned origin, stack;
     uint64_t bytes, blocks;
+    uint64_t absent_bytes;                  /* of those, what a fallback did not put on the device */
     uint64_t rounding_bytes, trapped_bytes; /* its share of pages' waste; for tensors, of idle space in segments */
     uint64_t oldest_bytes, newest_bytes;    /* the sizes of those blocks */
     struct series series;

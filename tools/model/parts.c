@@ -194,6 +194,7 @@ static uint64_t part_key(const struct group *group) {
 static void merge(struct group *into, const struct group *group) {
     into->bytes += group->bytes;
     into->blocks += group->blocks;
+    into->absent_bytes += group->absent_bytes;
     into->rounding_bytes += group->rounding_bytes;
     into->trapped_bytes += group->trapped_bytes;
     if (group->series.shape == into->series.shape) {

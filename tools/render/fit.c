@@ -57,6 +57,8 @@ static const char *headline(const struct search *search, const struct answer *an
     case RESULT_NO_EFFECT:
         return "No answer: the value has no effect on GPU memory";
     default:
+        if (ARRAY_LAST(search->trials)->status == 0)
+            return "No answer: the run could not be measured";
         return "No answer: the program failed, and not for want of GPU memory";
     }
 }
@@ -82,6 +84,8 @@ static const char *margin_text(const struct search *search, const struct answer 
 
 static const char *failure_text(const struct trial *last, const struct answer *answer) {
     const char *text = text_format("With %" PRIu64 " it %s.", last->value, last->problem);
+    if (last->status == 0)
+        return text;
     if (answer->largest_fitted)
         return text_format("%s %" PRIu64 " did fit. If the program has a limit of its own, give it as --max.", text,
                            answer->largest_fitted);

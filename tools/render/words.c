@@ -5,12 +5,17 @@
 #include "model/sites.h"
 #include "render/screen.h"
 
+static const char *injection_text(const struct failure *failure) {
+    if (failure->cause == CUDASPY_BY_LIMIT)
+        return " (by the limit)";
+    return failure->cause == CUDASPY_BY_FAIL ? " (injected)" : "";
+}
+
 const char *words_failed_call(const struct verdict *verdict) {
     const struct failure *failure = verdict->failure;
     return text_format("%s %s%s%s", failure_call_text(verdict->process, failure),
                        site_phrase(failure_site(verdict->process, failure)),
-                       failure->phase ? text_format(", in phase \"%s\"", failure->phase) : "",
-                       failure_is_injected(failure) ? " (injected)" : "");
+                       failure->phase ? text_format(", in phase \"%s\"", failure->phase) : "", injection_text(failure));
 }
 
 static const char *room_text(const struct verdict *verdict) {
@@ -37,7 +42,7 @@ const char *words_failed_when(const struct model *model, const struct verdict *v
 
 const char *words_ledger_title(const struct moment *moment, const struct ledger *ledger) {
     return text_format("GPU %u (%s) %s", moment->device->number, card_name_text(moment->device->name),
-                       ledger->roles_are_guessed ? "then, roles from stacks" : "at that moment");
+                       ledger->roles_are_guessed ? "then, with roles guessed" : "at that moment");
 }
 
 bool row_is_blamed(const struct row *row, const struct finding *culprit) {
@@ -47,7 +52,7 @@ bool row_is_blamed(const struct row *row, const struct finding *culprit) {
                                                          [ROW_TRAPPED] = "fragmentation",
                                                          [ROW_ROUNDING] = "rounding-waste",
                                                          [ROW_IDLE_POOL] = "pool-retention",
-                                                         [ROW_IDLE_CACHE] = "cache-starves-library",
+                                                         [ROW_IDLE_CACHE] = "cache-starves-library preallocation",
                                                          [ROW_PINNED_CACHE] = "cache-fragmentation"};
     if (culprit && verdicts[row->kind])
         return word_among(culprit->name, strlen(culprit->name), verdicts[row->kind]) &&
@@ -72,7 +77,7 @@ const char *words_failure(const struct process *process, const struct failure *f
     return text_format("%s%s: %s%s%s; %s", failure_call_text(process, failure),
                        failure->count > 1 ? text_format(" %" PRIu64 " times", failure->count) : "",
                        failure->cause == CUDASPY_BY_RESERVE ? "would take the reserve" : failure_error_text(failure),
-                       failure_is_injected(failure) ? " (injected)" : "",
+                       injection_text(failure),
                        moment->free_is_measured ? text_format(", %s free", SIZE_TEXT(moment->free_bytes)) : "",
                        outcome_names[failure->episode.outcome]);
 }

@@ -29,6 +29,7 @@ struct leak {
     uint64_t bytes, rate_bytes; /* of all the groups that are alike */
     uint64_t blocks;
     const char *noun;
+    const char *otherwise; /* what it is if it is no leak */
 };
 
 static bool is_unwanted_pile(const struct suspects *suspects, const struct group *group, const struct origin *origin) {
@@ -153,7 +154,7 @@ static void describe_pile(const struct leak *leak, struct finding *finding) {
              group->series.frees_others ? "frees some, but fewer than it makes" : "freed none");
     /* A log cannot show whether a block will be used again, but training is done with a step once it has run. */
     if (!leak->origin->activity || !group->series.spans_training)
-        finding_doubt(finding, "If all of it is still needed, the job is too large instead.");
+        finding_doubt(finding, "If all of it is still needed, %s.", leak->otherwise);
     advise_on_pile(leak, finding);
 }
 
@@ -165,7 +166,7 @@ static void describe_joined(const struct leak *leak, struct finding *finding) {
                                               : "Each iteration's result is joined to the earlier ones",
                                    site->label, growth_text(leak), SIZE_TEXT(leak->bytes));
     if (!by_trainer)
-        finding_doubt(finding, "If all of it is needed there, the job is too large instead.");
+        finding_doubt(finding, "If all of it is needed there, %s.", leak->otherwise);
     /* What has been gathered, and its copy. The newest piece is on the GPU either way. */
     finding_advise(finding, by_trainer ? REMEDY_EVAL_ACCUMULATION : REMEDY_GATHER_ON_HOST, site,
                    .saves_bytes = min_of(finding->avoidable_bytes, 2 * leak->bytes));
@@ -194,7 +195,7 @@ static void describe(const struct leak *leak, struct finding *finding) {
             text_format("CuPy's FFT plan cache keeps a plan for each new shape at %s: %s in %s.",
                         site_place(leak->group->site), SIZE_TEXT(leak->bytes), text_count(leak->blocks, "block"));
         if (leak->blocks <= 2)
-            finding_doubt(finding, "If those plans are all in use, the job is too large instead.");
+            finding_doubt(finding, "If those plans are all in use, %s.", leak->otherwise);
         finding_advise(finding, REMEDY_LIMIT_PLAN_CACHE, .saves_bytes = bytes);
     }
 }
@@ -226,7 +227,8 @@ static bool find(const struct suspects *suspects, struct finding *finding) {
     memory_free(site_bytes);
     if (!worst)
         return false;
-    struct leak leak = {.noun = "iteration"};
+    struct leak leak = {.noun = "iteration",
+                        .otherwise = suspects->failure ? "the job is too large instead" : "this is no leak"};
     ARRAY_EACH (suspects->moment->by_origin, group)
         if (!leak.group && group->site == worst && (leak.kind = kind_of(suspects, group)))
             leak.group = group;

@@ -65,6 +65,9 @@ static const char *need_text(const struct shortage *shortage) {
         return text_format("The whole %s needs about %s, %s.",
                            need->forecast.stage == ACTIVITY_LOADING ? "model" : noun, SIZE_TEXT(need->likely_bytes),
                            card_text(shortage));
+    if (need->growth_bytes && need->least_bytes <= shortage->moment->total_bytes)
+        return text_format("With the rest it already needs %s of the card's %s, and has no room to grow.",
+                           SIZE_TEXT(need->least_bytes), SIZE_TEXT(shortage->moment->total_bytes));
     if (need->growth_bytes)
         return text_format("With the rest it already needs %s, and the card has %s.", SIZE_TEXT(need->least_bytes),
                            SIZE_TEXT(shortage->moment->total_bytes));
