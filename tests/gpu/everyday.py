@@ -378,9 +378,10 @@ def run(name, *words):
     function(SimpleNamespace(**{**settings, **changes}))
 
 
-def refused_bytes(error):
-    found = re.search(r"Tried to allocate ([0-9.]+) ([KMG])iB", str(error))
-    return int(float(found[1]) * 1024 ** ("KMG".index(found[2]) + 1)) if found else 0
+def wanted_bytes(error):
+    """What was allocated when it failed, with the refused tensor. Some of that is freed before the error is caught."""
+    sizes = re.findall(r"(?:Tried to allocate|Of the allocated memory) ([0-9.]+) ([KMG])iB", str(error))
+    return sum(int(float(number) * 1024 ** ("KMG".index(unit) + 1)) for number, unit in sizes)
 
 
 def measure(words):
@@ -396,7 +397,7 @@ def measure(words):
     try:
         run(*words.split())
     except (torch.OutOfMemoryError, MemoryError) as error:
-        finished, wanted = 0, torch.cuda.memory_allocated() + refused_bytes(error)
+        finished, wanted = 0, wanted_bytes(error)
     cupy = sys.modules.get("cupy")
     pooled = cupy.get_default_memory_pool().used_bytes() if cupy else 0
     print(finished, max(torch.cuda.max_memory_allocated(), wanted) + pooled, words, flush=True)
