@@ -1,5 +1,6 @@
 #include "record/identity.h"
 
+#include <errno.h>
 #include <strings.h>
 #include <sys/auxv.h>
 
@@ -81,22 +82,48 @@ static bool preloads_us(const char *entry, void *unused) {
     return strncmp(entry, "LD_PRELOAD=", strlen("LD_PRELOAD=")) == 0 && strstr(entry, "libcudaspy");
 }
 
+struct first_process {
+    long pid, group;
+    uint64_t start_ticks;
+};
+
 /* A run is everything under one `LD_PRELOAD=... command`. An interactive shell that exported the variable is not part
  * of it, and gives each command a process group of its own. */
-static uint64_t run_key(uint64_t host_hash) {
-    uint64_t named = hash_variables(RUN_VARIABLE, NULL);
+static struct first_process find_first_process(void) {
     struct proc_status top = {0}, parent;
     long pid = getpid();
-    if (named || !proc_status(pid, &top))
-        return named;
+    if (!proc_status(pid, &top))
+        return (struct first_process){0};
     while (top.parent > 1 && proc_status(top.parent, &parent) && parent.group == top.group &&
            file_count(proc_path(top.parent, "environ").text, '\0', preloads_us, NULL) > 0) {
         pid = top.parent;
         top = parent;
     }
+    return (struct first_process){pid, top.group, top.start_ticks};
+}
+
+/* By the time that it uses CUDA, a helper such as torch.compile's worker may have lost its parent. A forked child
+ * inherits this. */
+static struct first_process first_at_load;
+
+__attribute__((constructor)) static void remember_first_process(void) {
+    int saved_errno = errno;
+    if (!getenv(RUN_VARIABLE))
+        first_at_load = find_first_process();
+    errno = saved_errno;
+}
+
+static uint64_t run_key(uint64_t host_hash) {
+    uint64_t named = hash_variables(RUN_VARIABLE, NULL);
+    if (named)
+        return named;
+    bool is_in_same_group = first_at_load.pid && first_at_load.group == getpgrp();
+    struct first_process first = is_in_same_group ? first_at_load : find_first_process();
+    if (!first.pid)
+        return 0;
     char boot[40];
     size_t length = file_read("/proc/sys/kernel/random/boot_id", boot, sizeof boot);
-    return hash_mix(hash_mix(hash_bytes(host_hash, boot, length), (uint64_t)pid), top.start_ticks);
+    return hash_mix(hash_mix(hash_bytes(host_hash, boot, length), (uint64_t)first.pid), first.start_ticks);
 }
 
 /* A step of one task may be an interactive shell, in which many runs follow each other. */

@@ -98,3 +98,9 @@ TEST_EACH(a_loopback_address_joins_the_logs_of_one_host, SIMULATED, meetings) {
          meetings[_i].address, meetings[_i].second_host);
     ck_assert_uint_eq(LENGTH(report(""), "/processes"), meetings[_i].processes);
 }
+
+TEST(a_helper_that_starts_cuda_after_the_job_died_does_not_hide_its_failure, SIMULATED) {
+    shell("$RECORD sh -c '$PROGRAMS/neighbours starts_after_its_parent_ended & "
+          "until test -e ready.0; do sleep 0.01; done; exec $PROGRAMS/shortages leak' | cat");
+    ck_assert_uint_eq(LENGTH(assert_verdict("leak", "make_plan"), "/processes"), 2);
+}

@@ -177,7 +177,16 @@ SITE void rank(void) {
     TAKE(card_size() - 2 * GIB);
 }
 
-MAIN(MODE(hold), MODE(hold_all), MODE(hold_in_pool), MODE(crowded), MODE(crowded_after_unloading_modules),
-     MODE(crowded_beside_managed_memory), MODE(crowded_by_recorded), MODE(crowded_by_orphan), MODE(no_room_for_context),
-     MODE(crowded_by_idle_pool), MODE(leak_beside_small_neighbour), MODE(too_large_beside_small_neighbour),
-     MODE(strays), MODE(both_cards_crowded), MODE(rank))
+/* As torch.compile's worker does if the job fails while the worker is still importing. */
+SITE void starts_after_its_parent_ended(void) {
+    pid_t parent = getppid();
+    say_ready(0);
+    while (getppid() == parent)
+        usleep(1000);
+    use_device(0);
+}
+
+MAIN(MODE(starts_after_its_parent_ended), MODE(hold), MODE(hold_all), MODE(hold_in_pool), MODE(crowded),
+     MODE(crowded_after_unloading_modules), MODE(crowded_beside_managed_memory), MODE(crowded_by_recorded),
+     MODE(crowded_by_orphan), MODE(no_room_for_context), MODE(crowded_by_idle_pool), MODE(leak_beside_small_neighbour),
+     MODE(too_large_beside_small_neighbour), MODE(strays), MODE(both_cards_crowded), MODE(rank))
